@@ -1,0 +1,1 @@
+"""Paddock: quantize, serve and rank chat models."""

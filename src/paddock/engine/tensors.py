@@ -1,0 +1,21 @@
+"""A tensor in the form that the kernels read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class EncodedTensor:
+    """`encoding` says how `arrays` stand for a tensor of `shape`."""
+
+    encoding: str
+    shape: tuple[int, ...]
+    arrays: Mapping[str, NDArray[Any]]  # C-contiguous uint8, uint16 or float32
+    options: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())

@@ -1,0 +1,140 @@
+"""The exception tree. An error keeps its class and code across processes and over HTTP."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+_BY_CODE: dict[str, type["PaddockError"]] = {}
+
+
+class PaddockError(Exception):
+    """A failure whose message names the cause and, where there is one, the remedy."""
+
+    code: ClassVar[str] = "internal_error"
+    status: ClassVar[int] = 500
+
+    def __init__(self, message: str, *, param: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+
+    def __init_subclass__(cls) -> None:
+        _BY_CODE.setdefault(cls.code, cls)
+
+    def to_wire(self) -> dict[str, Any]:
+        return {"code": self.code, "message": self.message, "param": self.param}
+
+    @staticmethod
+    def from_wire(data: Mapping[str, Any]) -> "PaddockError":
+        kind = _BY_CODE.get(str(data.get("code")), PaddockError)
+        return kind(str(data.get("message", "")), param=data.get("param"))
+
+
+class InvalidRequestError(PaddockError):
+    """The request is malformed, or asks for something that the model cannot do."""
+
+    code = "invalid_request"
+    status = 400
+
+
+class ContextLengthError(InvalidRequestError):
+    """A prompt and its completion do not fit the context."""
+
+    code = "context_length_exceeded"
+
+
+class DecisionTooLargeError(InvalidRequestError):
+    """A decision request has too many tokens or too many questions."""
+
+    code = "decision_too_large"
+    status = 422
+
+
+class BodyTooLargeError(InvalidRequestError):
+    """The request body is past the size limit."""
+
+    code = "body_too_large"
+    status = 413
+
+
+class UnauthorizedError(PaddockError):
+    """The key is missing or wrong."""
+
+    code = "unauthorized"
+    status = 401
+
+
+class ForbiddenError(PaddockError):
+    """The caller may not do this."""
+
+    code = "forbidden"
+    status = 403
+
+
+class ModelNotFoundError(PaddockError):
+    """No deployed model has that name."""
+
+    code = "model_not_found"
+    status = 404
+
+
+class BusyError(PaddockError):
+    """The model's queue is full. Try again shortly."""
+
+    code = "busy"
+    status = 429
+
+
+class UnavailableError(PaddockError):
+    """The server or a replica is starting, stopping or out of reach."""
+
+    code = "unavailable"
+    status = 503
+
+
+class OutOfMemoryError(PaddockError):
+    """The request or the model can never fit the memory it has been given."""
+
+    code = "out_of_memory"
+    status = 503
+
+
+class NumericalError(PaddockError):
+    """The model produced values that are not finite."""
+
+    code = "numerical_error"
+
+
+class ConfigurationError(PaddockError):
+    """A setting, or the machine, does not allow what was asked."""
+
+    code = "invalid_configuration"
+
+
+class DownloadError(PaddockError):
+    """A model could not be fetched."""
+
+    code = "download_failed"
+
+
+class CheckpointError(PaddockError):
+    """A checkpoint is damaged, or of a kind that is not supported."""
+
+    code = "invalid_checkpoint"
+
+
+class ArtifactError(PaddockError):
+    """An artifact could not be written, or is damaged."""
+
+    code = "invalid_artifact"
+
+
+class FidelityError(PaddockError):
+    """A quantized model strays too far from the original."""
+
+    code = "fidelity_too_low"
+
+
+class StressCheckError(PaddockError):
+    """A new deployment failed its trial requests."""
+
+    code = "stress_check_failed"

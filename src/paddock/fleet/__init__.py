@@ -1,0 +1,1 @@
+"""The deployed models: their names, admission and draining."""

@@ -1,0 +1,1 @@
+"""From a checkpoint to an artifact: download, quantize, measure."""

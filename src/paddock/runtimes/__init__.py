@@ -1,0 +1,1 @@
+"""Where replicas and heavy jobs run."""

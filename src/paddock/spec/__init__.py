@@ -1,0 +1,1 @@
+"""Plain data that crosses module and process boundaries."""

@@ -1,0 +1,41 @@
+"""Multiple-choice questions about a text, and their answers."""
+
+from pydantic import Field
+
+from paddock.spec.base import Record
+
+MIN_OPTIONS = 2
+MAX_OPTIONS = 52
+
+
+class Option(Record):
+    id: str
+    description: str
+
+
+class Question(Record):
+    id: str
+    question: str
+    options: tuple[Option, ...] = Field(min_length=MIN_OPTIONS, max_length=MAX_OPTIONS)
+
+
+class DecideRequest(Record):
+    state: str
+    questions: tuple[Question, ...] = Field(min_length=1)
+    debias: bool = False  # average over rotations of the options
+    temperature: float = Field(default=1.0, gt=0)  # divides the labels' logits
+
+
+class Decision(Record):
+    id: str
+    top: str
+    probabilities: tuple[float, ...]
+    option_ids: tuple[str, ...]
+    label_mass: float
+    prompt_sha256: str
+    input_tokens: int
+
+
+class DecideResult(Record):
+    decisions: tuple[Decision, ...]
+    computed_tokens: int  # what the engine ran; shared and cached text is not counted again

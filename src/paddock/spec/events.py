@@ -1,0 +1,60 @@
+"""What a backend yields for a request: `Started`, any `Delta`s, and `Finished`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from paddock.spec.base import Record
+
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+class Alternative(Record):
+    token: str
+    raw: tuple[int, ...]  # the token's bytes, which may be part of a character
+    logprob: float
+
+
+class TokenLogprob(Record):
+    token: str
+    raw: tuple[int, ...]
+    logprob: float | None  # None for the first token of an echoed prompt
+    top: tuple[Alternative, ...] = ()
+
+
+class ToolCallDelta(Record):
+    """A piece of a tool call. The first piece of each has its id and name."""
+
+    index: int
+    id: str | None = None
+    name: str | None = None
+    arguments: str = ""
+
+
+class Started(Record):
+    """The request passed every check, so a response's headers can be sent."""
+
+    kind: Literal["started"] = "started"
+    prompt_tokens: int
+
+
+class Delta(Record):
+    """More of one candidate. With `echo`, each candidate begins with the prompt."""
+
+    kind: Literal["delta"] = "delta"
+    candidate: int
+    text: str = ""
+    logprobs: tuple[TokenLogprob, ...] = ()
+    tool_calls: tuple[ToolCallDelta, ...] = ()
+    finish_reason: FinishReason | None = None
+
+
+class Finished(Record):
+    kind: Literal["finished"] = "finished"
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    first_token_seconds: float | None = None
+
+
+Event = Annotated[Started | Delta | Finished, Field(discriminator="kind")]

@@ -1,0 +1,73 @@
+"""A request for generated text, as every backend takes it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from paddock.spec.base import Record
+from paddock.spec.sampling import Sampling
+
+MAX_CANDIDATES = 64
+MAX_TOP_LOGPROBS = 20
+
+
+class ToolCall(Record):
+    id: str
+    name: str
+    arguments: str  # JSON text as the model wrote it, so possibly broken
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str | None = None
+    name: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+
+
+class Tool(Record):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None  # a JSON schema
+
+
+class ChatPrompt(Record):
+    """Messages for the model's chat template. Text that spells a special token stays text."""
+
+    kind: Literal["chat"] = "chat"
+    messages: tuple[Message, ...] = Field(min_length=1)
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["none", "auto", "required"] = "auto"
+    forced_tool: str | None = None
+    parallel_tool_calls: bool = True
+    template_options: dict[str, Any] = {}  # such as enable_thinking
+
+
+class TextPrompt(Record):
+    """Raw text. The caller does the formatting, so special tokens in it are tokens."""
+
+    kind: Literal["text"] = "text"
+    text: str
+
+
+class TokenPrompt(Record):
+    kind: Literal["tokens"] = "tokens"
+    token_ids: tuple[int, ...]
+
+
+Prompt = Annotated[ChatPrompt | TextPrompt | TokenPrompt, Field(discriminator="kind")]
+
+
+class GenerateRequest(Record):
+    prompt: Prompt
+    sampling: Sampling = Sampling()
+    candidates: int = Field(default=1, ge=1, le=MAX_CANDIDATES)
+    max_tokens: int | None = Field(default=None, ge=0)  # None: whatever fits
+    stop: tuple[str, ...] = ()
+    ignore_eos: bool = False
+    # None: no logprobs. 0: the chosen token's alone.
+    top_logprobs: int | None = Field(default=None, ge=0, le=MAX_TOP_LOGPROBS)
+    echo: bool = False
+    json_schema: dict[str, Any] | None = None
+    # False lets a backend hold text back and send it in few events, which leaves the cores to it.
+    stream: bool = True
