@@ -1,0 +1,83 @@
+"""The real `paddock run`, on a free port."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+PADDOCK = (sys.executable, "-m", "paddock")
+PATIENCE_SECONDS = 900  # a first start may download and quantize
+
+
+@dataclass
+class RunningServer:
+    process: subprocess.Popen
+    log: Path
+
+    @property
+    def url(self):
+        return self.wait_for(r"Listening on (http://\S+)")[1]
+
+    def output(self):
+        """Standard output and standard error so far."""
+        return self.log.read_text(errors="replace")
+
+    def wait_for(self, pattern):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            ended = self.process.poll() is not None
+            if match := re.search(pattern, self.output()):
+                return match
+            if ended or time.monotonic() > deadline:
+                raise AssertionError(f"The server never printed {pattern!r}:\n{self.output()}")
+            time.sleep(0.05)
+
+
+def clean_environment(**extra):
+    """This process's environment without the developer's own Paddock settings."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("PADDOCK_")}
+    return kept | extra
+
+
+@contextmanager
+def starting_server(model, *flags, home, api_key=None, env=None):
+    """Start a server and do not wait for it. Its stress check is one request, to save time."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [*PADDOCK, "run", model, "--port", 0, "--home", home, *flags]
+        if api_key is not None:
+            key_file = Path(scratch, "key")
+            key_file.write_text(api_key + "\n")
+            command += ["--api-key-file", key_file]
+        log = Path(scratch, "output")
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [str(part) for part in command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env=clean_environment(**{"PADDOCK_STRESS_REQUESTS": "1", **(env or {})}),
+                process_group=0,
+            )
+        try:
+            yield RunningServer(process, log)
+        finally:
+            process.send_signal(signal.SIGTERM)
+            try:
+                process.wait(60)
+            finally:
+                process.kill()
+                process.wait()
+
+
+@contextmanager
+def running_server(model, *flags, home, api_key=None, env=None):
+    """Start a server and wait until every model serves."""
+    with starting_server(model, *flags, home=home, api_key=api_key, env=env) as server:
+        server.wait_for(r"(?m)^Ready\b")
+        yield server
