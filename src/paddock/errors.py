@@ -56,6 +56,27 @@ class BodyTooLargeError(InvalidRequestError):
     status = 413
 
 
+class UnsupportedBodyError(InvalidRequestError):
+    """The request body is in a format or an encoding that the server does not read."""
+
+    code = "unsupported_body"
+    status = 415
+
+
+class RouteNotFoundError(InvalidRequestError):
+    """No route has that path."""
+
+    code = "not_found"
+    status = 404
+
+
+class MethodNotAllowedError(InvalidRequestError):
+    """The route does not take that method."""
+
+    code = "method_not_allowed"
+    status = 405
+
+
 class UnauthorizedError(PaddockError):
     """The key is missing or wrong."""
 

@@ -1,0 +1,70 @@
+"""Reads text files as people really save them: any BOM, line ending or common encoding."""
+
+import codecs
+import contextlib
+from pathlib import Path
+
+from paddock.errors import ConfigurationError
+
+# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_CHAOS_MARGIN = 0.05
+
+
+def read_text(path: Path, *, what: str, max_bytes: int) -> str:
+    """The file's text with `\\n` line ends. `what` names the file in errors, as in "key file"."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise ConfigurationError(f"Cannot read the {what} {path}: {error.strerror}.") from error
+    return decode_text(data, what=f"{what} {path}", max_bytes=max_bytes)
+
+
+def decode_text(data: bytes, *, what: str, max_bytes: int) -> str:
+    """As `read_text`, for bytes that came another way, such as through a pipe."""
+    if len(data) > max_bytes:
+        raise ConfigurationError(f"The {what} is larger than the limit of {max_bytes:,} bytes.")
+    text = None
+    if encoding := _detect_encoding(data):
+        with contextlib.suppress(UnicodeDecodeError):
+            text = data.decode(encoding)
+    if text is None or "\0" in text:
+        raise ConfigurationError(f"The {what} is not text in a known encoding. Save it as UTF-8.")
+    # Joining files leaves marks at the starts of lines, and DOS tools end a file with Ctrl-Z.
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+    return text.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _detect_encoding(data: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if b"\0" in data:  # UTF-16 without a mark: ASCII characters have a zero high byte
+        return "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return _guess_code_page(data)
+    return "utf-8"
+
+
+def _guess_code_page(data: bytes) -> str | None:
+    from charset_normalizer import from_bytes  # slow to import, and rarely needed
+
+    # Lines of plain ASCII say nothing about the code page, and would drown those that do.
+    sample = b"\n".join(line for line in data.splitlines() if not line.isascii())
+    matches = from_bytes(sample, cp_exclusion=["utf_16_le", "utf_16_be"])
+    best = matches.best()
+    if best is None:
+        return None
+    # A few accents fit many code pages equally well; the Western one is by far the likeliest.
+    for match in matches:
+        if "cp1252" in match.could_be_from_charset and match.chaos <= best.chaos + _CHAOS_MARGIN:
+            return "cp1252"
+    return best.encoding
