@@ -1,1 +1,1 @@
-"""The HTTP routes."""
+"""The HTTP front: guards, routes and wire formats. It holds no tokenizer."""

@@ -1,1 +1,1 @@
-"""What is built on backends: decisions and their calibration."""
+"""What is built on a model's answers, apart from how they travel."""

@@ -1,0 +1,101 @@
+"""Gives every failure the one error shape."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.types import Scope
+
+from paddock.api.exchange import Exchange
+from paddock.errors import (
+    BusyError,
+    InvalidRequestError,
+    MethodNotAllowedError,
+    PaddockError,
+    RouteNotFoundError,
+    UnauthorizedError,
+    UnavailableError,
+)
+from paddock.spec.problems import describe_problems
+from paddock.telemetry import get_logger
+
+log = get_logger(__name__)
+
+_HEADERS = {
+    UnauthorizedError.code: {"www-authenticate": "Bearer"},
+    BusyError.code: {"retry-after": "1"},
+    UnavailableError.code: {"retry-after": "2"},
+}
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_OPENAI_ROUTES = ("/v1/chat/", "/v1/completions", "/v1/models")
+
+
+class ErrorFields(BaseModel):
+    code: str
+    message: str
+    param: str | None
+    request_id: str
+    type: str | None = Field(default=None, description="OpenAI's error type, on /v1 routes")
+
+
+class ErrorBody(BaseModel):
+    error: ErrorFields
+
+
+ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
+    "default": {"model": ErrorBody, "description": "An error"}
+}
+
+
+def as_paddock_error(error: Exception) -> PaddockError:
+    """Anything else is a bug, whose details are for the log and not for the caller."""
+    if isinstance(error, PaddockError):
+        return error
+    log.error("unexpected failure", exc_info=error)
+    return PaddockError("The server failed unexpectedly. Its log has the cause, by request id.")
+
+
+def error_body(scope: Scope, error: PaddockError) -> dict[str, Any]:
+    """The error as it is sent. Also notes its code for the request's log line."""
+    exchange = Exchange.of(scope)
+    exchange.error = error.code
+    fields = error.to_wire() | {"request_id": exchange.id}
+    if scope["path"].startswith("/v1/"):
+        usual = "server_error" if error.status >= 500 else "invalid_request_error"
+        fields["type"] = _OPENAI_TYPES.get(error.status, usual)
+    return {"error": fields}
+
+
+def error_response(
+    scope: Scope,
+    error: PaddockError,
+    *,
+    status: int | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    return JSONResponse(
+        error_body(scope, error), status or error.status, headers or _HEADERS.get(error.code)
+    )
+
+
+async def on_invalid_body(request: Request, failure: RequestValidationError) -> Response:
+    # Every location begins with "body", which tells the caller nothing.
+    problems = [problem | {"loc": problem["loc"][1:]} for problem in failure.errors()]
+    message, param = describe_problems(problems)
+    status = 400 if request.scope["path"].startswith(_OPENAI_ROUTES) else 422
+    return error_response(request.scope, InvalidRequestError(message, param=param), status=status)
+
+
+async def on_routing_error(request: Request, failure: HTTPException) -> Response:
+    error: PaddockError
+    if failure.status_code == RouteNotFoundError.status:
+        error = RouteNotFoundError("There is no such route. /openapi.json lists them.")
+    elif failure.status_code == MethodNotAllowedError.status:
+        error = MethodNotAllowedError(f"This route does not take {request.method}.")
+    else:
+        error = InvalidRequestError(failure.detail)
+    return error_response(request.scope, error, status=failure.status_code, headers=failure.headers)

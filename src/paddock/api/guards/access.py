@@ -1,0 +1,66 @@
+"""Decides who may call. It runs before routing, so a new route is closed by default."""
+
+import hashlib
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from paddock.errors import ForbiddenError, UnauthorizedError
+
+OPEN_PATHS = frozenset({"/health", "/ready"})
+
+
+class Access:
+    def __init__(self, app: ASGIApp, api_key: str | None) -> None:
+        self._app = app
+        self._key_digest = None if api_key is None else _digest(api_key.encode())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        if self._key_digest is None:
+            _require_local_caller(headers)
+        elif scope["path"] not in OPEN_PATHS:
+            _require_key(headers, self._key_digest)
+        await self._app(scope, receive, send)
+
+
+def _require_key(headers: Headers, key_digest: bytes) -> None:
+    scheme, _, key = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise UnauthorizedError(
+            "This server needs an API key. Send it as `Authorization: Bearer KEY`, "
+            "or set PADDOCK_API_KEY for Paddock's own commands."
+        )
+    if not hmac.compare_digest(_digest(key.strip(" ").encode("latin-1")), key_digest):
+        raise UnauthorizedError("The API key is wrong. Use the one in the server's --api-key-file.")
+
+
+def _digest(key: bytes) -> bytes:
+    """Digests are all one length, so comparing them does not give away the key's."""
+    return hashlib.sha256(key).digest()
+
+
+def _require_local_caller(headers: Headers) -> None:
+    """A web page can reach loopback: by a name that it rebinds, or by a cross-site request."""
+    host = headers.get("host", "").lower()
+    if not _names_loopback(host):
+        raise ForbiddenError(
+            "Without an API key this server answers only as localhost or a loopback address. "
+            "Start it with --api-key-file to use another host name."
+        )
+    if headers.get("origin", f"http://{host}").lower() != f"http://{host}":
+        raise ForbiddenError(
+            "Without an API key this server refuses requests from other web pages. "
+            "Start it with --api-key-file to allow them."
+        )
+
+
+def _names_loopback(host: str) -> bool:
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False

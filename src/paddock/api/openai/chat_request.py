@@ -1,0 +1,76 @@
+"""The body of `/v1/chat/completions`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from paddock.api.openai.messages import ChatMessage
+from paddock.api.openai.parameters import Parameters
+from paddock.api.openai.structured import FunctionTool, ResponseFormat
+from paddock.spec.requests import MAX_TOP_LOGPROBS, ChatPrompt, GenerateRequest
+
+MAX_MESSAGES = 4096
+MAX_TOOLS = 128
+
+ToolChoice = Annotated[
+    Annotated[Literal["none", "auto", "required"], Tag("mode")]
+    | Annotated[FunctionTool, Tag("named")],
+    Discriminator(lambda choice: "mode" if isinstance(choice, str) else "named"),
+]
+
+
+class ChatRequest(Parameters):
+    harmless_at: ClassVar[Mapping[str, Any]] = {
+        "function_call": "none",
+        "functions": [],
+        "modalities": ["text"],
+        "verbosity": "medium",
+    }
+
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    max_tokens: int | None = Field(default=None, ge=1)
+    max_completion_tokens: int | None = Field(default=None, ge=1)
+    logprobs: bool = False
+    top_logprobs: int = Field(default=0, ge=0, le=MAX_TOP_LOGPROBS)
+    response_format: ResponseFormat = ResponseFormat(type="text")
+    tools: list[FunctionTool] = Field(default=[], max_length=MAX_TOOLS, fail_fast=True)
+    tool_choice: ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+    chat_template_kwargs: dict[str, Any] = Field(default={})
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.top_logprobs and not self.logprobs:
+            raise ValueError("`top_logprobs` needs `logprobs` to be true")
+        if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
+            raise ValueError("`max_tokens` and `max_completion_tokens` differ. Give only one")
+        names = [tool.function.name for tool in self.tools]
+        if len(set(names)) < len(names):
+            raise ValueError("Two of the `tools` have the same name")
+        if self.tool_choice == "required" and not names:
+            raise ValueError("`tool_choice` requires a tool call, but there are no `tools`")
+        if self._forced_tool not in (None, *names):
+            raise ValueError(f"`tool_choice` names {self._forced_tool}, which is not in `tools`")
+        return self
+
+    @property
+    def _forced_tool(self) -> str | None:
+        return None if isinstance(self.tool_choice, str) else self.tool_choice.function.name
+
+    def to_request(self) -> GenerateRequest:
+        prompt = ChatPrompt(
+            messages=tuple(message.to_message() for message in self.messages),
+            tools=tuple(tool.to_tool() for tool in self.tools),
+            tool_choice=self.tool_choice if isinstance(self.tool_choice, str) else "required",
+            forced_tool=self._forced_tool,
+            parallel_tool_calls=self.parallel_tool_calls,
+            template_options=self.chat_template_kwargs,
+        )
+        return GenerateRequest(
+            prompt=prompt,
+            max_tokens=self.max_completion_tokens or self.max_tokens,
+            top_logprobs=self.top_logprobs if self.logprobs else None,
+            json_schema=self.response_format.to_schema(),
+            **self.common_fields(),
+        )

@@ -1,0 +1,71 @@
+"""The parameters that chat and completion requests share."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from paddock.api.openai.fields import Fields
+from paddock.spec.requests import MAX_CANDIDATES
+from paddock.spec.sampling import Sampling
+
+MAX_STOPS = 32
+MAX_STOP_LENGTH = 1000
+MAX_LOGIT_BIASES = 4096
+
+_Stop = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
+
+
+class StreamOptions(Fields):
+    harmless = frozenset({"include_obfuscation", "continuous_usage_stats"})
+
+    include_usage: bool = False
+
+
+class Parameters(Fields, Sampling):
+    harmless = frozenset(
+        {
+            "metadata",
+            "prediction",
+            "prompt_cache_key",
+            "prompt_cache_options",
+            "prompt_cache_retention",
+            "safety_identifier",
+            "service_tier",
+            "store",
+            "user",
+        }
+    )
+
+    model: str | None = Field(default=None, max_length=1024)
+    n: int = Field(default=1, ge=1, le=MAX_CANDIDATES)
+    stop: list[_Stop] = Field(default=[], max_length=MAX_STOPS, fail_fast=True)
+    ignore_eos: bool = False
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+
+    @field_validator("stop", mode="before", json_schema_input_type=str | list[str])
+    @classmethod
+    def _one_stop_is_a_list(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
+    @field_validator("top_k", mode="before")
+    @classmethod
+    def _minus_one_is_off(cls, top_k: Any) -> Any:
+        return 0 if top_k == -1 else top_k
+
+    @field_validator("logit_bias", mode="before")
+    @classmethod
+    def _limit_biases(cls, biases: Any) -> Any:
+        if isinstance(biases, dict) and len(biases) > MAX_LOGIT_BIASES:
+            raise ValueError(f"At most {MAX_LOGIT_BIASES} tokens may have a bias")
+        return biases
+
+    def common_fields(self) -> dict[str, Any]:
+        """Those of a `GenerateRequest` that mean the same on both routes."""
+        return {
+            "sampling": Sampling(**{name: getattr(self, name) for name in Sampling.model_fields}),
+            "candidates": self.n,
+            "stop": tuple(text for text in self.stop if text),
+            "ignore_eos": self.ignore_eos,
+            "stream": self.stream,
+        }

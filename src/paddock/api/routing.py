@@ -1,0 +1,65 @@
+"""What routes share: strict JSON bodies, and the things that a route may ask for."""
+
+import codecs
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
+from starlette.datastructures import MutableHeaders
+
+from paddock.api.exchange import Exchange
+from paddock.api.metrics import Metrics
+from paddock.api.options import ApiOptions
+from paddock.errors import InvalidRequestError, UnsupportedBodyError
+from paddock.fleet.deployment import Deployment
+from paddock.fleet.fleet import Fleet
+from paddock.spec.strict_json import parse_json
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    fleet: Fleet
+    options: ApiOptions
+    metrics: Metrics
+    exchange: Exchange
+
+    def resolve(self, model: str | None) -> Deployment:
+        deployment = self.fleet.resolve(model or None)
+        self.exchange.model = deployment.name
+        return deployment
+
+
+async def _context(request: Request) -> Context:
+    state = request.app.state
+    return Context(state.fleet, state.options, state.metrics, Exchange.of(request.scope))
+
+
+RequestContext = Annotated[Context, Depends(_context)]
+
+
+class JsonRoute(APIRoute):
+    """Reads the body as JSON whatever its Content-Type says, since `curl -d` says otherwise."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_json(request: Request) -> Response:
+            headers = MutableHeaders(scope=request.scope)
+            if headers.get("content-type", "").lower().startswith("multipart/"):
+                raise UnsupportedBodyError("Images and files are not supported. Send JSON alone.")
+            headers["content-type"] = "application/json"
+            return await handle(_ParsedRequest(request, await request.body()))
+
+        return handle_json
+
+
+class _ParsedRequest(Request):
+    def __init__(self, request: Request, body: bytes) -> None:
+        super().__init__(request.scope, request.receive)
+        self._body = body
+        try:
+            self._json = parse_json(body.removeprefix(codecs.BOM_UTF8))
+        except ValueError as error:
+            raise InvalidRequestError(f"The request body is not usable JSON: {error}.") from error

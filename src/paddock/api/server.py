@@ -1,0 +1,79 @@
+"""Assembles the routes and the guards into a server."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, cast
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+
+from paddock.api import decisions, models, status, systemone
+from paddock.api.failures import ERROR_RESPONSES, on_invalid_body, on_routing_error
+from paddock.api.guards.access import Access
+from paddock.api.guards.body import BoundedBody
+from paddock.api.guards.disconnect import CancelOnDisconnect
+from paddock.api.guards.reporting import Reporting
+from paddock.api.guards.stalls import StallAwareProtocol
+from paddock.api.metrics import Metrics
+from paddock.api.openai import routes as openai_routes
+from paddock.api.options import ApiOptions
+from paddock.fleet.fleet import Fleet
+
+# Longer than clients and proxies keep idle connections, so that they never reuse a closed one.
+IDLE_SECONDS = 75
+MAX_HEADER_BYTES = 64 * 1024
+
+
+def create_app(fleet: Fleet, options: ApiOptions) -> FastAPI:
+    metrics = Metrics(fleet)
+    app = FastAPI(
+        title="Paddock",
+        version="1",
+        docs_url=None,  # these pages load scripts from a CDN
+        redoc_url=None,
+        redirect_slashes=False,
+        responses=ERROR_RESPONSES,
+        middleware=[  # outermost first
+            Middleware(Reporting, metrics),
+            Middleware(Access, options.api_key),
+            Middleware(BoundedBody, options.max_body_bytes, options.max_held_body_bytes),
+            Middleware(CancelOnDisconnect),
+        ],
+        exception_handlers={
+            RequestValidationError: on_invalid_body,
+            HTTPException: on_routing_error,
+        },
+    )
+    app.state.fleet, app.state.options, app.state.metrics = fleet, options, metrics
+    for module in (status, models, openai_routes, decisions, systemone):
+        app.include_router(module.router)
+    return app
+
+
+def create_server(fleet: Fleet, options: ApiOptions) -> uvicorn.Server:
+    """The caller binds the socket, awaits `serve(sockets=...)` and sets `should_exit`."""
+    protocol = partial(StallAwareProtocol, stall_seconds=options.stall_seconds)
+    config = uvicorn.Config(
+        create_app(fleet, options),
+        http=cast(Any, protocol),  # uvicorn only calls it, but asks for a class
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=IDLE_SECONDS,
+        timeout_graceful_shutdown=options.drain_seconds,
+        h11_max_incomplete_event_size=MAX_HEADER_BYTES,
+    )
+    return _Server(config)
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # signals belong to the process, which also has replicas to stop

@@ -1,0 +1,64 @@
+"""Health, readiness and metrics. All read cached status, so they answer under any load."""
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from paddock.api.routing import RequestContext
+from paddock.errors import ModelNotFoundError, UnavailableError
+from paddock.fleet.deployment import Deployment
+from paddock.spec.replies import Health, ModelHealth
+
+router = APIRouter(tags=["Operations"])
+
+_GIB = 1024**3
+
+
+@router.get("/health")
+async def health(context: RequestContext) -> Health:
+    """The server's limits and its default model. Answers 200 whenever the server is up."""
+    options, ready = context.options, context.fleet.ready
+    try:
+        deployment = context.fleet.resolve(None)
+    except (UnavailableError, ModelNotFoundError):
+        return Health(ready=ready, max_decisions=options.max_decisions, max_queue=options.max_queue)
+    return Health(
+        ready=ready,
+        max_tokens=deployment.status.info.max_context,
+        max_decisions=options.max_decisions,
+        max_queue=deployment.max_queue,
+        model=_describe(deployment),
+    )
+
+
+@router.get("/ready")
+async def ready(context: RequestContext) -> dict[str, bool]:
+    """200 while the models serve, and 503 before and after."""
+    if not context.fleet.ready:
+        raise UnavailableError("The server is starting or stopping. Its log has the progress.")
+    return {"ready": True}
+
+
+@router.get("/metrics", response_class=Response)
+async def metrics(context: RequestContext) -> Response:
+    """Metrics in Prometheus's text format."""
+    return Response(generate_latest(context.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _describe(deployment: Deployment) -> ModelHealth:
+    info, load = deployment.status.info, deployment.status.load
+    return ModelHealth(
+        id=deployment.name,
+        model_repo=deployment.model_repo,
+        architecture=info.architecture,
+        parameters=info.parameters,
+        quantization=info.quantization,
+        device=info.device,
+        reserved_gib=round(load.reserved_bytes / _GIB, 4),
+        max_reserved_gib=round(load.max_reserved_bytes / _GIB, 4),
+        kv_capacity_tokens=info.kv_capacity_tokens,
+        kv_pages_total=load.kv_pages_total,
+        kv_pages_in_use=load.kv_pages_in_use,
+        kv_pages_cached=load.kv_pages_cached,
+        requests_in_flight=deployment.in_flight,
+        restarts=deployment.restarts,
+    )
