@@ -1,0 +1,97 @@
+"""Makes a `Backend` of any model that takes token ids."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import closing
+
+from paddock.backends.candidate import Candidate
+from paddock.backends.decision_prompts import DecisionPrompts
+from paddock.backends.decisions import decide
+from paddock.backends.echo import echo_prompt
+from paddock.backends.plan import Plan, Planner
+from paddock.backends.protocol import TokenModel, TokenStream
+from paddock.spec.decisions import DecideRequest, DecideResult
+from paddock.spec.deployment import BackendStatus
+from paddock.spec.events import Delta, Event, Finished, Started
+from paddock.spec.requests import GenerateRequest
+from paddock.spec.tokens import PromptRead, TokenDrawn
+from paddock.text.codec import TextCodec
+from paddock.text.tokenizer import Tokenizer
+
+
+class TextAdapter:
+    """Work that grows with the prompt runs on a thread; only per-token work runs on the loop."""
+
+    def __init__(self, model: TokenModel, codec: TextCodec) -> None:
+        info = model.status().info
+        self._model = model
+        self._codec = codec
+        self._planner = Planner(codec, info)
+        self._decision_prompts = DecisionPrompts(codec, info)
+
+    async def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
+        arrived = time.perf_counter()
+        plan = await asyncio.to_thread(self._planner.plan, request)
+        prompt_tokens, tokenizer = len(plan.tokens.prompt_ids), self._codec.tokenizer
+        cached_tokens, first_token_seconds = 0, None
+        with closing(self._model.generate(plan.tokens)) as stream:
+            candidates = _Candidates(plan, stream, tokenizer)
+            yield Started(prompt_tokens=prompt_tokens)
+            while candidates.unfinished:
+                events = await stream.receive()
+                if plan.grammar is not None and plan.grammar.failure is not None:
+                    raise plan.grammar.failure
+                drawn = [event for event in events if isinstance(event, TokenDrawn)]
+                if first_token_seconds is None and drawn and drawn[0].token is not None:
+                    first_token_seconds = time.perf_counter() - arrived
+                if events and isinstance(read := events[0], PromptRead):
+                    cached_tokens = read.cached_tokens
+                    if request.echo:
+                        for delta in await asyncio.to_thread(echo_prompt, plan, read, tokenizer):
+                            yield delta
+                for delta in candidates.advance(drawn):
+                    yield delta
+        yield Finished(
+            prompt_tokens=prompt_tokens,
+            cached_tokens=cached_tokens,
+            completion_tokens=candidates.tokens,
+            first_token_seconds=first_token_seconds,
+        )
+
+    async def decide(self, request: DecideRequest) -> DecideResult:
+        prompts = await asyncio.to_thread(self._decision_prompts.build, request)
+        return await decide(self._model, prompts, request.temperature)
+
+    async def status(self) -> BackendStatus:
+        return self._model.status()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._model.close)
+        await asyncio.to_thread(self._codec.close)
+
+
+class _Candidates:
+    """Deals a request's tokens out to its candidates."""
+
+    def __init__(self, plan: Plan, stream: TokenStream, tokenizer: Tokenizer) -> None:
+        self.unfinished = {i: Candidate(i, plan, tokenizer) for i in range(plan.request.candidates)}
+        self.tokens = 0
+        self._stream = stream
+        self._streaming = plan.request.stream
+
+    def advance(self, events: Sequence[TokenDrawn]) -> Iterator[Delta]:
+        for event in events:
+            # Tokens drawn after a stop string are dropped, so that usage never depends on timing.
+            if (candidate := self.unfinished.get(event.candidate)) is None:
+                continue
+            candidate.push(event)
+            self.tokens += event.token is not None
+            if candidate.finish_reason is not None:
+                del self.unfinished[event.candidate]
+                if event.finish_reason is None:
+                    self._stream.finish(event.candidate)
+            if candidate.is_due and (delta := candidate.take()):
+                yield delta
+        if self._streaming:
+            yield from filter(None, map(Candidate.take, self.unfinished.values()))

@@ -1,0 +1,131 @@
+"""One candidate's tokens, as text, logprobs and tool calls."""
+
+import math
+from collections import deque
+
+from paddock.backends.logprobs import LOGPROBS_PER_EVENT, describe
+from paddock.backends.plan import Plan
+from paddock.spec.events import Delta, FinishReason, TokenLogprob, ToolCallDelta
+from paddock.spec.requests import ChatPrompt
+from paddock.spec.tokens import ScoredToken, TokenDrawn
+from paddock.text.call_parser import CallParser
+from paddock.text.detokenizer import Detokenizer
+from paddock.text.stops import StopScanner
+from paddock.text.tokenizer import Tokenizer
+
+
+class Candidate:
+    """Each token passes through the detokenizer, the tool-call parser and the stop strings."""
+
+    def __init__(self, index: int, plan: Plan, tokenizer: Tokenizer) -> None:
+        self.finish_reason: FinishReason | None = None
+        self._index = index
+        self._plan = plan
+        self._tokenizer = tokenizer
+        is_reply = isinstance(plan.request.prompt, ChatPrompt) and not plan.request.echo
+        self._detokenizer = Detokenizer(tokenizer, () if is_reply else plan.tokens.prompt_ids)
+        self._stops = StopScanner(plan.stops) if plan.request.stop else None
+        self._parser = CallParser(plan.calls) if plan.calls else None
+        # Special tokens are left out of the text. Under a grammar they can only be call syntax.
+        self._hidden_ids = frozenset() if plan.grammar else tokenizer.special_ids
+
+        self._characters_in = 0
+        self._characters_out = 0
+        self._held_scores: deque[tuple[int, ScoredToken]] = deque()  # with where each token starts
+        self._text: list[str] = []
+        self._logprobs: list[TokenLogprob] = []
+        self._calls: list[ToolCallDelta] = []
+
+    @property
+    def is_due(self) -> bool:
+        """Whether to `take` now, even for a caller who does not stream."""
+        return self.finish_reason is not None or len(self._logprobs) >= LOGPROBS_PER_EVENT
+
+    def push(self, event: TokenDrawn) -> None:
+        if event.token is not None:
+            if event.finish_reason == "stop":
+                self._read_hidden(event.token.id)
+            else:
+                self._read(event.token)
+        if event.finish_reason is not None and not self._has_stopped:
+            self._flush()
+        reason = "stop" if self._has_stopped else event.finish_reason
+        made_calls = self._parser is not None and self._parser.calls > 0 and not self._has_stopped
+        self.finish_reason = "tool_calls" if reason == "stop" and made_calls else reason
+
+    def take(self) -> Delta | None:
+        """Whatever has become ready since the last call."""
+        if not (self._text or self._logprobs or self._calls or self.finish_reason):
+            return None
+        delta = Delta(
+            candidate=self._index,
+            text="".join(self._text),
+            logprobs=tuple(self._logprobs),
+            tool_calls=tuple(self._calls),
+            finish_reason=self.finish_reason,
+        )
+        self._text, self._logprobs, self._calls = [], [], []
+        return delta
+
+    @property
+    def _has_stopped(self) -> bool:
+        return self._stops is not None and self._stops.matched is not None
+
+    def _read(self, token: ScoredToken) -> None:
+        if self._plan.request.top_logprobs is not None:
+            self._held_scores.append((self._characters_in, token))
+        if token.id in self._hidden_ids:
+            self._read_hidden(token.id)
+        else:
+            self._parse(self._detokenizer.push(token.id))
+        # A token's logprob spells it out, so it waits while its text might be a stop string.
+        self._release_scores(self._characters_out if self._stops else math.inf)
+
+    def _read_hidden(self, token_id: int) -> None:
+        if self._stops:
+            spelling = self._tokenizer.token_bytes(token_id).decode(errors="replace")
+            self._emit(self._stops.feed_hidden(spelling))
+
+    def _parse(self, text: str) -> None:
+        if self._parser is None:
+            self._scan(text)
+            return
+        text, calls = self._parser.feed(text)
+        self._scan(text)
+        if calls and not self._has_stopped:
+            self._end_text()
+            self._add_calls(calls)
+
+    def _scan(self, text: str) -> None:
+        self._characters_in += len(text)
+        self._emit(self._stops.feed(text) if self._stops else text)
+
+    def _emit(self, text: str) -> None:
+        if text:
+            self._characters_out += len(text)
+            self._text.append(text)
+
+    def _flush(self) -> None:
+        self._parse(self._detokenizer.flush())
+        if self._parser:
+            self._scan(self._parser.flush())
+        if not self._has_stopped:
+            self._end_text()
+
+    def _end_text(self) -> None:
+        """No more text will come, so what was held back is no stop string."""
+        if self._stops:
+            self._emit(self._stops.flush())
+            self._stops = None
+        self._release_scores(math.inf)
+
+    def _add_calls(self, calls: list[ToolCallDelta]) -> None:
+        for call in calls:
+            if self._calls and self._calls[-1].index == call.index:
+                earlier = self._calls.pop()
+                call = earlier.model_copy(update={"arguments": earlier.arguments + call.arguments})
+            self._calls.append(call)
+
+    def _release_scores(self, before: float) -> None:
+        while self._held_scores and self._held_scores[0][0] < before:
+            self._logprobs.append(describe(self._held_scores.popleft()[1], self._tokenizer))

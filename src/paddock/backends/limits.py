@@ -1,0 +1,95 @@
+"""What a request to generate may ask of a model."""
+
+from collections.abc import Collection
+
+from paddock.errors import ContextLengthError, InvalidRequestError
+from paddock.spec.deployment import ModelInfo
+from paddock.spec.requests import GenerateRequest
+from paddock.text.checks import check_unicode
+
+MAX_STOP_STRINGS = 64
+MAX_STOP_CHARACTERS = 256
+MAX_LOGPROBS = 1_000_000  # in one response, alternatives included
+
+_CHARACTERS_PER_CONTEXT_TOKEN = 32  # prose has about 4 a token
+_CHARACTERS_ALWAYS_COUNTED = 500_000
+
+
+def max_prompt_characters(info: ModelInfo) -> int:
+    """Longer text is refused without being tokenized."""
+    return max(_CHARACTERS_ALWAYS_COUNTED, _CHARACTERS_PER_CONTEXT_TOKEN * info.max_context)
+
+
+def check_options(request: GenerateRequest, info: ModelInfo, *, has_tools: bool) -> None:
+    check_ids(request.sampling.logit_bias, "logit_bias", info)
+    _check_stops(request.stop)
+    if request.top_logprobs is not None and not info.capabilities.logprobs:
+        raise InvalidRequestError("This deployment cannot give logprobs.", param="logprobs")
+    if request.json_schema is None and not has_tools:
+        return
+    if not info.capabilities.constrained_output:
+        raise InvalidRequestError("This deployment supports neither response_format nor tools.")
+    if request.ignore_eos:
+        raise InvalidRequestError(
+            "ignore_eos cannot be used with response_format or tools, which decide when the "
+            "output ends.",
+            param="ignore_eos",
+        )
+    if request.stop and request.json_schema is not None:
+        raise InvalidRequestError(
+            "stop cannot be used with a JSON response_format, since it could cut the JSON short. "
+            "Leave it out: the output ends when the JSON does.",
+            param="stop",
+        )
+
+
+def check_ids(ids: Collection[int], param: str, info: ModelInfo) -> None:
+    for token_id in (min(ids, default=0), max(ids, default=0)):
+        if not 0 <= token_id < info.vocabulary_size:
+            raise InvalidRequestError(
+                f"{param} has the token id {token_id}, and this model's ids run from 0 to "
+                f"{info.vocabulary_size - 1}.",
+                param=param,
+            )
+
+
+def completion_budget(request: GenerateRequest, prompt_tokens: int, info: ModelInfo) -> int:
+    """How many tokens each candidate may have."""
+    budget = request.max_tokens
+    if budget is None:
+        # At least one, so that a prompt which leaves no room is refused here or by the model.
+        budget = max(1, min(info.max_context, info.kv_capacity_tokens) - prompt_tokens)
+    if prompt_tokens + budget > info.max_context:
+        room = info.max_context - prompt_tokens
+        raise ContextLengthError(
+            f"The prompt has {prompt_tokens} tokens and the model's context is {info.max_context} "
+            + (
+                f"tokens, which leaves {room} for the completion, not {budget}. "
+                "Lower max_tokens or shorten the prompt."
+                if room > 0
+                else "tokens, which leaves no room for a completion. Shorten the prompt."
+            )
+        )
+    if request.echo and request.top_logprobs is not None:
+        entries = request.candidates * prompt_tokens * (1 + request.top_logprobs)
+        if entries > MAX_LOGPROBS:
+            raise InvalidRequestError(
+                f"Echoing this prompt would take {entries} logprobs, and the limit is "
+                f"{MAX_LOGPROBS}. Lower n or logprobs.",
+                param="logprobs",
+            )
+    return budget
+
+
+def _check_stops(stops: Collection[str]) -> None:
+    if len(stops) > MAX_STOP_STRINGS:
+        raise InvalidRequestError(
+            f"stop has {len(stops)} strings, and the limit is {MAX_STOP_STRINGS}.", param="stop"
+        )
+    for stop in stops:
+        if not 1 <= len(stop) <= MAX_STOP_CHARACTERS:
+            raise InvalidRequestError(
+                f"A stop string must have 1 to {MAX_STOP_CHARACTERS} characters, not {len(stop)}.",
+                param="stop",
+            )
+        check_unicode(stop, "A stop string")

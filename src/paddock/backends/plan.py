@@ -1,0 +1,93 @@
+"""Checks a `GenerateRequest` and turns it into a `TokenRequest`."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from paddock.backends import limits
+from paddock.errors import InvalidRequestError
+from paddock.spec.deployment import ModelInfo
+from paddock.spec.requests import ChatPrompt, GenerateRequest, Prompt, TextPrompt
+from paddock.spec.tokens import TokenRequest
+from paddock.text.call_parser import CallSyntax
+from paddock.text.codec import TextCodec
+from paddock.text.grammar import ToolChoice, json_grammar, tool_choice, tool_grammar
+from paddock.text.stops import StopStrings
+
+if TYPE_CHECKING:
+    from paddock.text.constraint import Grammar, GrammarCompiler
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: GenerateRequest
+    tokens: TokenRequest
+    stops: StopStrings
+    grammar: "Grammar | None"
+    calls: CallSyntax | None
+
+
+class Planner:
+    """`plan` blocks, and is safe to call from several threads."""
+
+    def __init__(self, codec: TextCodec, info: ModelInfo) -> None:
+        self._codec = codec
+        self._info = info
+        self._compiler: GrammarCompiler | None = None
+        self._compiler_lock = threading.Lock()
+
+    def plan(self, request: GenerateRequest) -> Plan:
+        prompt, schema = request.prompt, request.json_schema
+        choice = tool_choice(prompt) if isinstance(prompt, ChatPrompt) else None
+        limits.check_options(request, self._info, has_tools=choice is not None)
+        if isinstance(prompt, ChatPrompt) and (schema is not None or (choice and choice.required)):
+            # The grammar applies from the first token, which leaves no room to think aloud.
+            options = {"enable_thinking": False} | prompt.template_options
+            prompt = prompt.model_copy(update={"template_options": options})
+        prompt_ids = self._encode(prompt)
+        max_tokens = limits.completion_budget(request, len(prompt_ids), self._info)
+        grammar, calls = self._constrain(schema, choice)
+        tokens = TokenRequest(
+            prompt_ids=prompt_ids,
+            max_tokens=max_tokens,
+            sampling=request.sampling,
+            candidates=request.candidates,
+            stop_ids=frozenset() if request.ignore_eos else self._codec.end_ids,
+            top_logprobs=request.top_logprobs,
+            score_prompt=request.echo and request.top_logprobs is not None,
+            new_constraint=grammar.new_constraint if grammar else None,
+        )
+        return Plan(request, tokens, StopStrings(request.stop), grammar, calls)
+
+    def _encode(self, prompt: Prompt) -> Sequence[int]:
+        max_characters = limits.max_prompt_characters(self._info)
+        ids: Sequence[int]
+        if isinstance(prompt, ChatPrompt):
+            ids = self._codec.encode_chat(prompt, max_characters)
+        elif isinstance(prompt, TextPrompt):
+            ids = self._codec.encode_text(prompt.text, max_characters) if prompt.text else ()
+        else:
+            ids = prompt.token_ids
+        if not ids:
+            raise InvalidRequestError("The prompt is empty. Give it some text.", param="prompt")
+        limits.check_ids(ids, "prompt", self._info)
+        return ids
+
+    def _constrain(
+        self, schema: dict[str, Any] | None, choice: ToolChoice | None
+    ) -> tuple["Grammar | None", CallSyntax | None]:
+        if choice is None:
+            return (None if schema is None else self._compile(json_grammar(schema))), None
+        form = self._codec.template.call_format
+        grammar = self._compile(tool_grammar(choice, form, self._codec.tokenizer, schema))
+        names = [tool.name for tool in choice.tools]
+        return grammar, CallSyntax(form, names, follows_text=schema is None)
+
+    def _compile(self, lark: str) -> "Grammar":
+        with self._compiler_lock:
+            if self._compiler is None:  # most replicas never need it, so none starts with it
+                from paddock.text.constraint import GrammarCompiler
+
+                self._compiler = GrammarCompiler(self._codec.tokenizer, self._codec.end_ids)
+        return self._compiler.compile(lark)

@@ -1,0 +1,79 @@
+"""Everything that a model's folder says about turning prompts into token ids."""
+
+from pathlib import Path
+from typing import Self
+
+from paddock.errors import InvalidRequestError
+from paddock.spec.requests import ChatPrompt
+from paddock.text.checks import check_length, check_unicode
+from paddock.text.files import TEXT_FILES, TextFiles
+from paddock.text.template import ChatTemplate
+from paddock.text.tokenizer import Tokenizer
+
+__all__ = ["TEXT_FILES", "TextCodec"]
+
+
+class TextCodec:
+    """Its methods block, and are safe to call from several threads.
+
+    Text longer than `max_characters` raises `ContextLengthError` before it is tokenized.
+    """
+
+    def __init__(
+        self, tokenizer: Tokenizer, template: ChatTemplate | None, end_ids: frozenset[int]
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.end_ids = end_ids
+        self._template = template
+        # A tokenizer puts its BOS, if it has one, before the text's own tokens.
+        bare, wrapped = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=True)
+        self.start_ids = wrapped[: wrapped.index(bare[0])] if bare else []
+
+    @classmethod
+    def from_folder(cls, folder: Path) -> Self:
+        """Reads a checkpoint or an artifact. Raises `CheckpointError`."""
+        files = TextFiles(folder)
+        named = files.named_tokens()
+        tokenizer = Tokenizer(files.tokenizer_json(), named.values())
+        declared = {*files.declared_end_ids(), tokenizer.token_id(named.get("eos_token", ""))}
+        end_ids = frozenset(i for i in declared if i is not None and 0 <= i < tokenizer.size)
+        sources = files.chat_templates()
+        template = ChatTemplate(sources, named, tokenizer.literals) if sources else None
+        return cls(tokenizer, template, end_ids)
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.tokenizer.size
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self._template is not None
+
+    @property
+    def template(self) -> ChatTemplate:
+        if self._template is None:
+            raise InvalidRequestError(
+                "This model has no chat template, so it cannot take messages. Send it a plain "
+                "prompt (/v1/completions), or add a chat_template.jinja to its folder.",
+                param="messages",
+            )
+        return self._template
+
+    def encode_text(self, text: str, max_characters: int | None = None) -> list[int]:
+        """Special tokens in the text are tokens. BOS is added unless the text starts with it."""
+        ids = self.encode_rendered(text, max_characters)
+        has_start = ids[: len(self.start_ids)] == self.start_ids
+        return ids if has_start else self.start_ids + ids
+
+    def encode_chat(self, prompt: ChatPrompt, max_characters: int | None = None) -> list[int]:
+        return self.encode_rendered(self.template.render(prompt, max_characters), max_characters)
+
+    def encode_rendered(self, text: str, max_characters: int | None = None) -> list[int]:
+        """Adds nothing: a template writes its own BOS."""
+        check_length(len(text), max_characters)
+        check_unicode(text, "The prompt")
+        return self.tokenizer.encode(text)
+
+    def close(self) -> None:
+        if self._template is not None:
+            self._template.close()

@@ -1,0 +1,98 @@
+"""What a model's folder says about text, under the Hub's file names."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from paddock import user_files
+from paddock.errors import CheckpointError, PaddockError
+
+TEXT_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "generation_config.json",
+    "config.json",
+)
+MAX_TOKENIZER_BYTES = 256 * 2**20
+MAX_CONFIG_BYTES = 16 * 2**20
+
+
+class TextFiles:
+    """Reads the files of `TEXT_FILES`. Only `tokenizer.json` must exist."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._tokenizer_config = self._read_json("tokenizer_config.json")
+
+    def tokenizer_json(self) -> str:
+        text = self._read("tokenizer.json", MAX_TOKENIZER_BYTES)
+        if text is None:
+            raise CheckpointError(
+                f"{self._folder} has no tokenizer.json. To make one, load the tokenizer with "
+                "transformers' AutoTokenizer and call save_pretrained on that folder."
+            )
+        return text
+
+    def named_tokens(self) -> dict[str, str]:
+        """`bos_token`, `eos_token` and the like, as chat templates know them."""
+        named = {}
+        for config in (self._read_json("special_tokens_map.json"), self._tokenizer_config):
+            for name, value in config.items():
+                spelling = value.get("content") if isinstance(value, dict) else value
+                if name.endswith("_token") and isinstance(spelling, str) and spelling:
+                    named[name] = spelling
+        return named
+
+    def declared_end_ids(self) -> set[int]:
+        """Every `eos_token_id` of the two configs, each of which may hold a list."""
+        declared: set[int] = set()
+        for name in ("generation_config.json", "config.json"):
+            value = self._read_json(name).get("eos_token_id")
+            ids = [] if value is None else value if isinstance(value, list) else [value]
+            if not all(isinstance(token_id, int) for token_id in ids):
+                raise CheckpointError(
+                    f"eos_token_id in {self._folder / name} must be a token id or a list of them."
+                )
+            declared.update(ids)
+        return declared
+
+    def chat_templates(self) -> dict[str, str]:
+        """Template sources by name. A lone template is named `default`."""
+        found = (
+            self._read("chat_template.jinja", MAX_CONFIG_BYTES)
+            or self._tokenizer_config.get("chat_template")
+            or self._read_json("chat_template.json").get("chat_template")
+            or {}
+        )
+        if isinstance(found, str):
+            return {"default": found}
+        if isinstance(found, list) and all(isinstance(entry, dict) for entry in found):
+            found = {entry.get("name"): entry.get("template") for entry in found}
+        if isinstance(found, dict) and all(isinstance(text, str) for text in found.values()):
+            return found
+        raise CheckpointError(
+            f"The chat_template in {self._folder} must be a string, or a list of objects "
+            "with a name and a template."
+        )
+
+    def _read(self, name: str, max_bytes: int) -> str | None:
+        path = self._folder / name
+        if not path.exists():
+            return None
+        try:
+            return user_files.read_text(path, what="model file", max_bytes=max_bytes)
+        except PaddockError as error:
+            raise CheckpointError(error.message) from error
+
+    def _read_json(self, name: str) -> dict[str, Any]:
+        text = self._read(name, MAX_CONFIG_BYTES)
+        try:
+            data = {} if text is None else json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise CheckpointError(f"{self._folder / name} is not valid JSON: {error}.") from error
+        if not isinstance(data, dict):
+            raise CheckpointError(f"{self._folder / name} must hold a JSON object.")
+        return data

@@ -1,0 +1,90 @@
+"""A `tokenizer.json`: text to ids, and each id's exact bytes."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import tokenizers
+
+from paddock.errors import CheckpointError
+from paddock.text.literals import Literals
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_SENTENCEPIECE_SPACE = "\u2581"
+
+# Byte-level BPE writes a printable byte as itself, and the others, in order, from U+0100 on.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + place): byte for place, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+
+
+class Tokenizer:
+    """Safe to use from several threads. Encoding releases the GIL."""
+
+    def __init__(self, definition: str, named_tokens: Iterable[str] = ()) -> None:
+        try:
+            inner = tokenizers.Tokenizer.from_str(definition)
+        except Exception as error:  # the library raises nothing narrower
+            raise CheckpointError(f"tokenizer.json cannot be read: {error}.") from error
+        inner.no_truncation()
+        inner.no_padding()
+        special = {t.content for t in inner.get_added_tokens_decoder().values() if t.special}
+        inner.add_special_tokens(
+            [t for t in named_tokens if t not in special and inner.token_to_id(t) is not None]
+        )
+        added = inner.get_added_tokens_decoder()
+        decoders = _decoder_stages(inner)
+        if not decoders.keys() & {"ByteLevel", "Metaspace", "Replace"}:
+            raise CheckpointError(
+                f"tokenizer.json decodes with {', '.join(decoders) or 'nothing'}. "
+                "Only byte-level and SentencePiece-style tokenizers are supported."
+            )
+
+        self.size: int = 1 + max([inner.get_vocab_size(with_added_tokens=False) - 1, *added])
+        self.special_ids = frozenset(i for i, token in added.items() if token.special)
+        self.adds_leading_space = _strips_leading_space(decoders)
+        self.literals = Literals(inner)
+        self._inner = inner
+        self._byte_level = "ByteLevel" in decoders
+        self._byte_fallback = "ByteFallback" in decoders
+        self._bytes: dict[int, bytes] = {}
+        if self._byte_level:  # added tokens are stored as plain text, not in the byte alphabet
+            self._bytes = {i: token.content.encode() for i, token in added.items()}
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        """`add_special_tokens` adds what the tokenizer puts around a text, usually BOS."""
+        [encoding] = self._inner.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        return list(encoding.ids)
+
+    def token_id(self, spelling: str) -> int | None:
+        token_id: int | None = self._inner.token_to_id(spelling)
+        return token_id
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """These may be part of a character. A special token gives its spelling."""
+        known = self._bytes.get(token_id)
+        if known is None:
+            known = self._bytes[token_id] = self._spell(self._inner.id_to_token(token_id) or "")
+        return known
+
+    def _spell(self, piece: str) -> bytes:
+        if self._byte_level and all(character in _BYTE_OF for character in piece):
+            return bytes(_BYTE_OF[character] for character in piece)
+        if self._byte_fallback and (byte := _BYTE_TOKEN.fullmatch(piece)):
+            return bytes.fromhex(byte[1])
+        return piece.replace(_SENTENCEPIECE_SPACE, " ").encode()
+
+
+def _decoder_stages(tokenizer: tokenizers.Tokenizer) -> dict[str, dict[str, Any]]:
+    if tokenizer.decoder is None:
+        return {}
+    decoder = json.loads(tokenizer.decoder.__getstate__())
+    return {stage["type"]: stage for stage in decoder.get("decoders", [decoder])}
+
+
+def _strips_leading_space(decoders: dict[str, dict[str, Any]]) -> bool:
+    if "Metaspace" in decoders:
+        return bool(decoders["Metaspace"].get("prepend_scheme") != "never")
+    return bool(decoders.get("Strip", {}).get("start"))
