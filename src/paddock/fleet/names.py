@@ -12,8 +12,8 @@ def assign_ids(models: Iterable[str]) -> dict[str, str]:
     ids: dict[str, str] = {}
     submissions: Counter[str] = Counter()
     for model in dict.fromkeys(models):
-        folder = _folder_name(model)
-        name = folder or model
+        folder = local_folder(model)
+        name = folder.name if folder else model
         slug = slugify(name)
         while model not in ids:
             submissions[slug] += 1
@@ -23,9 +23,10 @@ def assign_ids(models: Iterable[str]) -> dict[str, str]:
     return ids
 
 
-def _folder_name(model: str) -> str | None:
+def local_folder(model: str) -> Path | None:
+    """The folder that a model's name stands for, or None for a Hub id."""
     try:
         path = Path(model).expanduser()
-        return path.resolve().name if path.is_dir() else None
+        return path.resolve() if path.is_dir() else None
     except (OSError, RuntimeError):  # not a usable path; the download stage says what is wrong
         return None

@@ -1,0 +1,102 @@
+"""A `Backend` that is a replica in another process."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from pydantic import TypeAdapter
+
+from paddock.errors import UnavailableError
+from paddock.replica import wire
+from paddock.replica.wire import Address, Channel, Kind
+from paddock.spec.decisions import DecideRequest, DecideResult
+from paddock.spec.deployment import BackendStatus
+from paddock.spec.events import Event, Finished
+from paddock.spec.requests import GenerateRequest
+from paddock.telemetry import request_id
+
+# A Unix socket refuses connections past its backlog, which macOS caps at 128.
+MAX_UNACCEPTED_CONNECTIONS = 64
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+
+
+class ReplicaClient:
+    """`on_activity` is called when a request starts, and when it ends."""
+
+    def __init__(
+        self, address: Address, secret: str, on_activity: Callable[[], None] = lambda: None
+    ) -> None:
+        self._address = address
+        self._secret = secret
+        self._on_activity = on_activity
+        self._connecting = asyncio.Semaphore(MAX_UNACCEPTED_CONNECTIONS)
+        self._channels: set[Channel] = set()
+        self._report: wire.Report | None = None
+
+    @property
+    def latest_status(self) -> BackendStatus:
+        """From the call that ended last: every answer carries the replica's status."""
+        if self._report is None:
+            raise UnavailableError("The replica has not reported its status yet.")
+        return self._report.status
+
+    async def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
+        async with self._call(Kind.GENERATE, wire.encode(request)) as channel:
+            while True:
+                event = _EVENT.validate_json(await self._receive(channel))
+                yield event
+                if isinstance(event, Finished):
+                    return
+
+    async def decide(self, request: DecideRequest) -> DecideResult:
+        async with self._call(Kind.DECIDE, wire.encode(request)) as channel:
+            return DecideResult.model_validate_json(await self._receive(channel))
+
+    async def status(self) -> BackendStatus:
+        async with self._call(Kind.STATUS, b"") as channel:
+            await self._receive(channel)
+        return self.latest_status
+
+    async def close(self) -> None:
+        """End the calls in flight with an error. The replica keeps running."""
+        for channel in self._channels:
+            channel.abort()
+
+    @asynccontextmanager
+    async def _call(self, kind: Kind, payload: bytes) -> AsyncIterator[Channel]:
+        channel = None
+        try:
+            async with self._connecting:
+                channel = await Channel.connect(self._address)
+                self._channels.add(channel)
+                _, greeting = await channel.receive(wire.MAX_HANDSHAKE_BYTES)
+            proof = wire.prove(self._secret, wire.Greeting.model_validate_json(greeting).challenge)
+            hello = wire.Hello(proof=proof, request_id=request_id.get())
+            await channel.send(Kind.HELLO, wire.encode(hello))
+            await channel.send(kind, payload)
+            if kind != Kind.STATUS:
+                self._on_activity()
+            yield channel
+        except (OSError, EOFError) as error:
+            raise UnavailableError(
+                "The model's replica stopped before it answered. Try again shortly."
+            ) from error
+        finally:
+            if channel is not None:
+                channel.abort()
+                self._channels.discard(channel)
+            if kind != Kind.STATUS:
+                self._on_activity()
+
+    async def _receive(self, channel: Channel) -> bytes:
+        """The next event or result."""
+        kind, payload = await channel.receive()
+        if kind == Kind.REPORT:
+            report = wire.Report.model_validate_json(payload)
+            if self._report is None or report.serial > self._report.serial:
+                self._report = report
+            kind, payload = await channel.receive()
+        if kind == Kind.ERROR:
+            raise wire.decode_error(payload)
+        return payload

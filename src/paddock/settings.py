@@ -1,0 +1,150 @@
+"""The server's options. A flag beats a `PADDOCK_*` variable, which beats the config file."""
+
+import difflib
+import ipaddress
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, Field, ValidationError
+
+from paddock.errors import ConfigurationError
+from paddock.spec.base import Record
+from paddock.spec.deployment import EngineOptions
+from paddock.spec.preparation import Quantization
+from paddock.user_files import read_text
+
+MAX_CONFIG_BYTES = 1 << 20
+MAX_KEY_FILE_BYTES = 4096
+MAX_MODELS = 64
+
+_Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]*$")]
+
+
+def _expand_user(path: Path) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    try:
+        return path.expanduser().absolute()
+    except RuntimeError:
+        raise ValueError("the ~ in it stands for no home folder") from None
+
+
+_Path = Annotated[Path, AfterValidator(_expand_user)]
+
+
+class Settings(Record):
+    model: tuple[_Text, ...] = Field(default=(), max_length=MAX_MODELS)
+    revision: _Text | None = None
+    quantization: Quantization = "q8"
+    max_kl: float | None = Field(default=None, ge=0)
+    host: _Text = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    home: _Path = Field(default=Path("~/.paddock"), validate_default=True)
+    api_key_file: _Path | None = None
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    max_context: int | None = Field(default=None, ge=2, le=1 << 24)
+    kv_cache_mb: int | None = Field(default=None, ge=1, le=1 << 24)
+    max_queue: int = Field(default=32, ge=1, le=4096)
+    max_decisions: int = Field(default=64, ge=1, le=4096)
+    stress_requests: int = Field(default=5, ge=0, le=1000)
+    drain_seconds: float = Field(default=25.0, ge=0, le=86_400)
+    hang_seconds: float = Field(default=60.0, ge=1, le=86_400)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["console", "json"] = "console"
+
+    @property
+    def engine(self) -> EngineOptions:
+        return EngineOptions(
+            threads=self.threads, max_context=self.max_context, kv_cache_mb=self.kv_cache_mb
+        )
+
+
+class _Given(NamedTuple):
+    value: Any
+    origin: str  # as an error names it
+
+
+def load_settings(
+    flags: Mapping[str, Any], variables: Mapping[str, str], config: Path | None = None
+) -> Settings:
+    """A flag that is None, or a variable that is empty, counts as not given."""
+    if config is None and variables.get("PADDOCK_CONFIG"):
+        config = Path(variables["PADDOCK_CONFIG"])
+    given = {} if config is None else _read_config(config)
+    for name in Settings.model_fields:
+        variable = f"PADDOCK_{name.upper()}"
+        if text := variables.get(variable, "").strip():
+            value = [part.strip() for part in text.split(",")] if name == "model" else text
+            given[name] = _Given(value, variable)
+    for name, flag in flags.items():
+        if flag is not None:
+            given[name] = _Given(flag, "--" + name.replace("_", "-"))
+    try:
+        return Settings.model_validate({name: each.value for name, each in given.items()})
+    except ValidationError as error:
+        problems = [_explain(str(each["loc"][0]), each["msg"], given) for each in error.errors()]
+        raise ConfigurationError("\n".join(dict.fromkeys(problems))) from None
+
+
+def read_api_key(settings: Settings) -> str | None:
+    """The admin key. Without one, the server may listen on this machine alone."""
+    path = settings.api_key_file
+    if path is None:
+        if not _is_loopback(settings.host):
+            raise ConfigurationError(
+                f"--host {settings.host} would let other machines use the server without a key. "
+                "Put a key in a file and pass --api-key-file, or use --host 127.0.0.1."
+            )
+        return None
+    key = read_text(path, what="API key file", max_bytes=MAX_KEY_FILE_BYTES).strip()
+    if not re.fullmatch(r"[!-~]+", key):
+        raise ConfigurationError(
+            f"The API key file {path} must hold one line: a key of printable ASCII characters "
+            "without spaces. `openssl rand -hex 32` makes one."
+        )
+    return key
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _read_config(path: Path) -> dict[str, _Given]:
+    text = read_text(path, what="config file", max_bytes=MAX_CONFIG_BYTES)
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError) else "it is nested too deeply"
+        raise ConfigurationError(
+            f"The config file {path} is not valid TOML: {cause}. "
+            'Write one option a line, such as: host = "127.0.0.1"'
+        ) from None
+    given: dict[str, _Given] = {}
+    for key, value in table.items():
+        name, origin = key.lower().replace("-", "_"), f"{key!r} in {path}"
+        if name in given:
+            raise ConfigurationError(f"{origin} is given twice. Keep one spelling.")
+        if isinstance(value, bool):  # no option is a switch, and true would be read as 1
+            value = str(value)
+        if name == "model" and isinstance(value, str):
+            value = [value]
+        if name in ("home", "api_key_file") and isinstance(value, str) and value[:1] != "~":
+            value = path.parent / value
+        given[name] = _Given(value, origin)
+    return given
+
+
+def _explain(name: str, problem: str, given: Mapping[str, _Given]) -> str:
+    origin = given[name].origin if name in given else f"The default of --{name}"
+    if name in Settings.model_fields:
+        return f"{origin} is not valid: {problem[0].lower()}{problem[1:]}."
+    known = [field.replace("_", "-") for field in Settings.model_fields]
+    close = difflib.get_close_matches(name, known, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else "`paddock run --help` lists them."
+    return f"{origin} is not an option. {hint}"
