@@ -1,0 +1,61 @@
+// GCC 12 warns about its own header.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include "../kernels/prelude.h"
+
+namespace paddock {
+namespace {
+
+using Floats = float __attribute__((vector_size(64)));
+using Ints = int32_t __attribute__((vector_size(64)));
+using Words = uint32_t __attribute__((vector_size(64)));
+
+constexpr int kLanes = 16, kSliceRows = 12, kSliceVectors = 2, kWeightOffset = 128;
+
+PADDOCK_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+  return _mm512_fmadd_ps(a, b, c);
+}
+PADDOCK_INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+PADDOCK_INLINE Ints to_nearest_ints(Floats x) { return (Ints)_mm512_cvtps_epi32(x); }
+
+template <int kDistance>
+PADDOCK_INLINE Floats swap_lanes(Floats v) {
+  if constexpr (kDistance == 1) return _mm512_permute_ps(v, 0b10110001);
+  if constexpr (kDistance == 2) return _mm512_permute_ps(v, 0b01001110);
+  if constexpr (kDistance == 4) return _mm512_shuffle_f32x4(v, v, 0b10110001);
+  return _mm512_shuffle_f32x4(v, v, 0b01001110);
+}
+
+PADDOCK_INLINE void store_int8(void* to, Ints v) {
+  _mm_storeu_si128(static_cast<__m128i*>(to), _mm512_cvtepi32_epi8((__m512i)v));
+}
+
+PADDOCK_INLINE void store_int16(void* to, Ints v) {
+  _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_cvtepi32_epi16((__m512i)v));
+}
+
+// Assembly, because GCC copies the sum to another register and back around these intrinsics,
+// which halves the rate.
+PADDOCK_INLINE Ints dot_int8(Ints sum, Ints weights, Ints inputs) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(inputs));
+  return sum;
+}
+
+PADDOCK_INLINE Ints dot_int16(Ints sum, Ints a, Ints b) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+#include "../kernels/all.h"
+
+}  // namespace
+
+extern const Kernels kAvx512VnniKernels = kernels_named("avx512_vnni");
+
+}  // namespace paddock

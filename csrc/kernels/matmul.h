@@ -1,0 +1,98 @@
+// Packed rows times one panel of weights. The panel is read from memory once, however many rows
+// there are, so eight candidates cost about what one does.
+
+using TileSums = float[kTileRows][kPanelColumns];
+
+// Far enough to cover memory latency when one tile streams the weights.
+constexpr int kStreamAheadBytes = 4096;
+
+template <int kRows>
+PADDOCK_NOINLINE void multiply_int8(const LinearArgs& args, const PackedRows& packed, int row,
+                                    const uint8_t* panel, Prefetcher& shared, float* out) {
+  constexpr int kLines = kBlockDepth / 4;
+  const int groups = args.depth / args.scale_group, blocks = args.scale_group / kBlockDepth;
+  const uint8_t* rows = packed.values + packed_offset(row, 0, args.depth);
+  const float* scales = packed.scales + group_offset(row, 0, groups);
+  const int32_t* corrections = packed.corrections + group_offset(row, 0, groups);
+  Prefetcher prefetcher = shared;
+  Slice<Ints, kRows> slice;
+  slice.each([&](Ints&, int r, int c) { store(out + r * kPanelColumns + c, Floats{}); });
+  for (int group = 0; group < groups; ++group, scales += kTileRows, corrections += kTileRows) {
+    slice.each([&](Ints& sum, int r, int) { sum = splat(corrections[r]); });
+    for (int block = 0; block < blocks; ++block) {
+      slice.template accumulate<int32_t, kBlockDepth>(rows, panel, kLines, prefetcher, DotInt8{});
+      rows += kTileRows * kBlockDepth;
+      panel += kLines * kLineBytes;
+    }
+    slice.each([&](Ints& sum, int r, int c) {
+      float* at = out + r * kPanelColumns + c;
+      store(at, multiply_add(to_floats(sum), splat(scales[r]), load<Floats>(at)));
+    });
+  }
+  shared = prefetcher;
+}
+
+template <int kRows>
+PADDOCK_NOINLINE void multiply_bf16(const LinearArgs& args, const PackedRows& packed, int row,
+                                    const uint8_t* panel, Prefetcher& shared, float* out) {
+  constexpr int kLines = kBlockDepth / 2, kRowBytes = kBlockDepth * sizeof(float);
+  const uint8_t* rows = packed.values + packed_offset(row, 0, args.depth) * sizeof(float);
+  Prefetcher prefetcher = shared;
+  Slice<Floats, kRows> slice{};
+  for (int block = 0; block < args.depth; block += kBlockDepth) {
+    slice.template accumulate<FloatPair, kRowBytes>(rows, panel, kLines, prefetcher, DotBf16{});
+    rows += kTileRows * kRowBytes;
+    panel += kLines * kLineBytes;
+  }
+  slice.each([&](Floats& sum, int r, int c) { store(out + r * kPanelColumns + c, sum); });
+  shared = prefetcher;
+}
+
+void write_tile(const LinearArgs& args, const TileSums& sums, int panel, int first_row, int rows) {
+  const int first_column = panel * kPanelColumns;
+  const float* scales = args.column_scales ? args.column_scales + first_column : nullptr;
+  const float* bias = args.bias ? args.bias + first_column : nullptr;
+  const Output output = args.output;
+  const Matrix target = args.target;
+  for (int row = 0; row < rows; ++row) {
+    const auto result = [&](int column) {
+      Floats value = load<Floats>(&sums[row][column]);
+      if (scales) value *= load<Floats>(scales + column);
+      return bias ? value + load<Floats>(bias + column) : value;
+    };
+    float* to = target.data + (first_row + row) * target.stride;
+    if (output == Output::kSwiGlu) {
+      constexpr int kHalf = kPanelColumns / 2;
+      for (int c = 0; c < kHalf; c += kLanes) {
+        store(to + panel * kHalf + c, silu(result(c)) * result(kHalf + c));
+      }
+      continue;
+    }
+    for (int c = 0; c < kPanelColumns; c += kLanes) {
+      float* at = to + first_column + c;
+      store(at, output == Output::kAdd ? load<Floats>(at) + result(c) : result(c));
+    }
+  }
+}
+
+// `first_row` starts a tile.
+void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel, int first_row,
+                    int rows) {
+  const bool is_bf16 = args.encoding == Encoding::kBf16;
+  const size_t panel_bytes = size_t(args.depth) * kPanelColumns * (is_bf16 ? 2 : 1);
+  const uint8_t* weights = args.weights + panel * panel_bytes;
+  Prefetcher prefetcher(weights, rows);
+  prefetcher.next += prefetcher.step == kLineBytes ? kStreamAheadBytes : panel_bytes;
+
+  for (int tile = first_row; tile < first_row + rows; tile += kTileRows) {
+    const int tile_rows = lesser(kTileRows, first_row + rows - tile);
+    alignas(64) TileSums sums;
+    for_each_slice(tile_rows, [&](auto count, int row, int column) {
+      constexpr int kRows = decltype(count)::value;
+      const auto multiply = is_bf16 ? multiply_bf16<kRows> : multiply_int8<kRows>;
+      multiply(args, packed, tile + row, weights + column * kCellBytes, prefetcher,
+               &sums[row][column]);
+    });
+    write_tile(args, sums, panel, tile, tile_rows);
+  }
+}

@@ -1,0 +1,100 @@
+// The inner loop of every product: a few rows times a slice of a panel, summed in registers.
+
+constexpr int kSliceColumns = kSliceVectors * kLanes;
+
+// Reads ahead of a tile. Spreading the next panel's reads over all the tiles that use this one
+// keeps memory and arithmetic busy together.
+struct Prefetcher {
+  uintptr_t next;
+  int step;  // bytes for each line that a tile multiplies
+
+  // `rows` will each pass over the panel once, in the slices of `for_each_slice`.
+  Prefetcher(const void* from, int rows)
+      : next(reinterpret_cast<uintptr_t>(from)),
+        step(divide_up(kLineBytes, divide_up(rows, kSliceRows) * (kPanelColumns / kSliceColumns))) {
+  }
+
+  PADDOCK_INLINE void advance() {
+    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+    if constexpr (kSliceColumns == kPanelColumns) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next + 64), 0, 2);
+    }
+    next += step;
+  }
+};
+
+template <int kCount>
+struct RowCount {
+  static constexpr int value = kCount;
+};
+
+template <int kMost = kSliceRows, class Visit>
+PADDOCK_INLINE void with_row_count(int rows, Visit visit) {
+  if (rows >= kMost) return visit(RowCount<kMost>{});
+  if constexpr (kMost > 1) with_row_count<kMost - 1>(rows, visit);
+}
+
+// Cuts `rows` by 32 columns into the slices that fit the registers.
+template <class Visit>
+PADDOCK_INLINE void for_each_slice(int rows, Visit visit) {
+  for (int row = 0; row < rows; row += kSliceRows) {
+    for (int column = 0; column < kPanelColumns; column += kSliceColumns) {
+      with_row_count(rows - row, [&](auto count) { visit(count, row, column); });
+    }
+  }
+}
+
+template <class Vector, int kRows>
+struct Slice {
+  Vector sums[kRows][kSliceVectors];
+
+  // Calls `visit(sum, row, column)`.
+  template <class Visit>
+  PADDOCK_INLINE void each(Visit visit) {
+    PADDOCK_UNROLL for (int row = 0; row < kRows; ++row) {
+      PADDOCK_UNROLL for (int v = 0; v < kSliceVectors; ++v) visit(sums[row][v], row, v * kLanes);
+    }
+  }
+
+  // `dot(sum, cells, input)` adds the products of a vector of cells with a row's `Input`.
+  template <class Input, int kRowBytes, class Dot>
+  PADDOCK_INLINE void accumulate(const uint8_t* rows, const uint8_t* panel, int lines,
+                                 Prefetcher& prefetcher, Dot dot) {
+    for (int line = 0; line < lines; ++line, rows += sizeof(Input), panel += kLineBytes) {
+      prefetcher.advance();
+      Ints cells[kSliceVectors];
+      PADDOCK_UNROLL for (int v = 0; v < kSliceVectors; ++v) {
+        cells[v] = load<Ints>(panel + v * sizeof(Ints));
+      }
+      PADDOCK_UNROLL for (int row = 0; row < kRows; ++row) {
+        const Input input = load<Input>(rows + row * kRowBytes);
+        PADDOCK_UNROLL for (int v = 0; v < kSliceVectors; ++v) {
+          sums[row][v] = dot(sums[row][v], cells[v], input);
+        }
+      }
+    }
+  }
+};
+
+struct DotInt8 {
+  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, int32_t input) const {
+    return dot_int8(sum, cells, splat(input));
+  }
+};
+
+struct DotInt16 {
+  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, int32_t input) const {
+    return dot_int16(sum, cells, splat(input));
+  }
+};
+
+struct FloatPair {
+  float even, odd;
+};
+
+struct DotBf16 {
+  PADDOCK_INLINE Floats operator()(Floats sum, Ints cells, FloatPair input) const {
+    sum = multiply_add((Floats)((Words)cells << 16), splat(input.even), sum);
+    return multiply_add((Floats)((Words)cells & 0xffff0000), splat(input.odd), sum);
+  }
+};

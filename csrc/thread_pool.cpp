@@ -1,0 +1,109 @@
+#include "thread_pool.h"
+
+#include <chrono>
+
+namespace paddock {
+namespace {
+
+// Long enough to bridge the gaps inside a step, and short enough to sleep between steps.
+constexpr auto kAwakeTime = std::chrono::microseconds(200);
+
+// Spins for a microsecond or two, then offers the core to whoever else wants it.
+template <class Condition>
+bool wait_briefly(const Condition& condition) {
+  for (int spin = 0; spin < 64; ++spin) {
+    if (condition()) return true;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+  std::this_thread::yield();
+  return false;
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) : shares_(threads) {
+  try {
+    for (int thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back([this, thread] { work(thread); });
+    }
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    ++job_;
+  }
+  wake_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+bool ThreadPool::Share::claim(bool from_front, int& index) {
+  uint64_t seen = range.load(std::memory_order_relaxed);
+  while (uint32_t(seen) < seen >> 32) {
+    const uint64_t rest = from_front ? seen + 1 : seen - (uint64_t{1} << 32);
+    if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
+      index = int(from_front ? uint32_t(seen) : rest >> 32);
+      return true;
+    }
+  }
+  return false;
+}
+
+void ThreadPool::run(int count, const void* task, Call call) {
+  task_ = task;
+  call_ = call;
+  unfinished_.store(count, std::memory_order_relaxed);
+  const auto boundary = [&](int thread) { return uint64_t(count) * thread / size(); };
+  for (int thread = 0; thread < size(); ++thread) {
+    shares_[thread].range.store(boundary(thread) | boundary(thread + 1) << 32,
+                                std::memory_order_release);
+  }
+  ++job_;
+  if (sleepers_ > 0) {
+    const std::lock_guard lock(mutex_);
+    wake_.notify_all();
+  }
+  drain(0);
+  while (!wait_briefly([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+  }
+}
+
+// `task_` is read only after a claim, and the job cannot end until that claim is reported.
+void ThreadPool::drain(int thread) {
+  int finished = 0;
+  for (int offset = 0; offset < size(); ++offset) {
+    Share& share = shares_[(thread + offset) % size()];
+    for (int index; share.claim(offset == 0, index); ++finished) call_(task_, index, thread);
+  }
+  if (finished) unfinished_.fetch_sub(finished, std::memory_order_release);
+}
+
+void ThreadPool::work(int thread) {
+  for (uint64_t seen = 0;;) {
+    const auto has_news = [&] { return job_ != seen; };
+    const auto bedtime = std::chrono::steady_clock::now() + kAwakeTime;
+    while (!wait_briefly(has_news)) {
+      if (std::chrono::steady_clock::now() < bedtime) continue;
+      std::unique_lock lock(mutex_);
+      ++sleepers_;
+      wake_.wait(lock, has_news);
+      --sleepers_;
+    }
+    seen = job_;
+    if (stopping_) return;
+    drain(thread);
+  }
+}
+
+}  // namespace paddock
