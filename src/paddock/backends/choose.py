@@ -1,0 +1,15 @@
+"""The one place where a backend is chosen."""
+
+from paddock.artifacts.reader import Artifact
+from paddock.backends.adapter import TextAdapter
+from paddock.backends.native import NativeModel
+from paddock.backends.protocol import Backend
+from paddock.spec.deployment import ReplicaSpec
+from paddock.text.codec import TextCodec
+
+
+def open_backend(spec: ReplicaSpec) -> Backend:
+    """Blocks while the model loads."""
+    artifact = Artifact(spec.artifact)
+    codec = TextCodec.from_folder(artifact.folder)
+    return TextAdapter(NativeModel(artifact, spec.engine, codec.vocabulary_size), codec)

@@ -1,0 +1,103 @@
+"""The native engine as a `TokenModel`."""
+
+from collections.abc import Sequence
+
+from paddock.artifacts.manifest import damaged
+from paddock.artifacts.reader import Artifact
+from paddock.engine import _kernels, machine
+from paddock.engine.architectures import build_graph
+from paddock.engine.budget import plan_budget
+from paddock.engine.engine import Engine
+from paddock.engine.jobs import Generation, Scoring
+from paddock.engine.kv_pool import page_bytes
+from paddock.engine.model import Model
+from paddock.engine.worker import Worker
+from paddock.spec.deployment import BackendStatus, Capabilities, EngineOptions, Load, ModelInfo
+from paddock.spec.tokens import NextTokenQuery, NextTokenScores, TokenEvent, TokenRequest
+
+# Enough to keep the arithmetic busy, and few enough that replies in progress barely pause.
+_STEP_TOKENS = 240
+
+
+class NativeModel:
+    def __init__(self, artifact: Artifact, options: EngineOptions, vocabulary_size: int) -> None:
+        graph = build_graph(artifact.config)
+        budget = plan_budget(
+            graph.config, options, artifact.nbytes, machine.available_memory_bytes()
+        )
+        instruction_set, threads = (
+            machine.instruction_set(),
+            options.threads or machine.usable_cores(),
+        )
+        try:
+            model = Model(
+                graph,
+                artifact.tensors,
+                _kernels.Executor(instruction_set, threads),
+                pages=budget.pages,
+                step_tokens=_STEP_TOKENS,
+                max_context=budget.max_context,
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(artifact.folder, f"a tensor does not fit the model ({error})") from error
+        self._worker = Worker(Engine(model, vocabulary_size))
+        self._weight_bytes, self._page_bytes = artifact.nbytes, page_bytes(graph.config)
+        self._info = ModelInfo(
+            architecture=graph.architecture,
+            parameters=artifact.info.parameters,
+            quantization=artifact.info.quantization,
+            device=f"cpu ({instruction_set}, {threads} thread{'s' * (threads > 1)})",
+            max_context=budget.max_context,
+            kv_capacity_tokens=self._worker.engine.capacity_tokens,
+            vocabulary_size=vocabulary_size,
+            capabilities=Capabilities(
+                logprobs=True, raw_completion=True, constrained_output=True, deterministic=True
+            ),
+            warnings=budget.warnings,
+        )
+
+    def generate(self, request: TokenRequest) -> "_Stream":
+        return _Stream(self._worker, Generation(request))
+
+    async def score(self, queries: Sequence[NextTokenQuery]) -> list[NextTokenScores]:
+        job = Scoring(queries)
+        mailbox = self._worker.submit(job)
+        try:
+            return (await mailbox.receive())[0]
+        finally:
+            self._worker.cancel(job)
+
+    def status(self) -> BackendStatus:
+        engine = self._worker.engine
+        scheduler, tree = engine.scheduler, engine.scheduler.tree
+        load = Load(
+            running_sequences=len(scheduler.running),
+            waiting_sequences=len(scheduler.waiting),
+            kv_pages_total=tree.total,
+            kv_pages_in_use=tree.in_use,
+            kv_pages_cached=tree.cached,
+            reserved_bytes=self._weight_bytes + tree.in_use * self._page_bytes,
+            max_reserved_bytes=self._weight_bytes + engine.peak_pages * self._page_bytes,
+            steps_total=engine.steps,
+            preemptions_total=scheduler.preemptions,
+            step_seconds=self._worker.step_seconds,
+        )
+        return BackendStatus(info=self._info, load=load)
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+class _Stream:
+    def __init__(self, worker: Worker, job: Generation) -> None:
+        self._worker, self._job = worker, job
+        self._mailbox = worker.submit(job)
+
+    async def receive(self) -> Sequence[TokenEvent]:
+        return await self._mailbox.receive()
+
+    def finish(self, candidate: int) -> None:
+        self._worker.call(lambda: self._worker.engine.end(self._job.sequences[candidate]))
+
+    def close(self) -> None:
+        self._worker.cancel(self._job)

@@ -1,0 +1,99 @@
+"""Turns float weights into the panels that the kernels read. csrc/layout.h has the layout."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from paddock.engine._kernels import BLOCK_DEPTH, PANEL_COLUMNS
+from paddock.engine.graph import Linear
+from paddock.engine.tensors import EncodedTensor, Floats
+
+# Rows are encoded a few at a time, so that the temporaries stay in the processor's cache.
+_ROWS_AT_ONCE = 4 * PANEL_COLUMNS
+
+
+def round_up(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+def fuse(op: Linear, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """The rows of an op's projections (or of their biases) in the kernels' order, padded."""
+    if op.output != "swiglu":
+        return _pad(np.concatenate(parts), 0, PANEL_COLUMNS)
+    half, trailing = PANEL_COLUMNS // 2, parts[0].shape[1:]
+    halves = [_pad(part, 0, half).reshape(-1, half, *trailing) for part in parts]
+    return np.concatenate(halves, axis=1).reshape(-1, *trailing)
+
+
+def rotate(rows: Floats, rotation: int) -> Floats:
+    """Pads to whole blocks, and applies a Hadamard transform to each run of `rotation` values."""
+    padded = _pad(rows, 1, BLOCK_DEPTH)
+    rotated = padded.reshape(-1, BLOCK_DEPTH) @ _hadamard(BLOCK_DEPTH)
+    if rotation > BLOCK_DEPTH:
+        blocks = rotation // BLOCK_DEPTH
+        rotated = _hadamard(blocks) @ rotated.reshape(-1, blocks, BLOCK_DEPTH)
+    return rotated.reshape(padded.shape)
+
+
+def encode_vector(vector: NDArray[Any]) -> EncodedTensor:
+    return EncodedTensor("f32", vector.shape, {"values": vector.astype(np.float32)})
+
+
+def encode_embedding(table: NDArray[Any]) -> EncodedTensor:
+    values = table.astype(ml_dtypes.bfloat16, copy=False).view(np.uint16)
+    return EncodedTensor("bf16", table.shape, {"values": values})
+
+
+def encode_bf16(fused: NDArray[Any]) -> EncodedTensor:
+    rows = _pad(fused.astype(ml_dtypes.bfloat16, copy=False), 1, BLOCK_DEPTH)
+    return EncodedTensor("bf16_panels", fused.shape, {"panels": _to_panels(rows)})
+
+
+def encode_int8(fused: NDArray[Any], *, rotation: int, scale_group: int) -> EncodedTensor:
+    """Rotated, with a scale a row, and stored plus 128 as x86's dot product wants them."""
+    rounded = np.empty((len(fused), round_up(fused.shape[1], BLOCK_DEPTH)), np.uint8)
+    scales = np.empty(len(fused), np.float32)
+    for start in range(0, len(fused), _ROWS_AT_ONCE):
+        some = slice(start, start + _ROWS_AT_ONCE)
+        rows = rotate(fused[some].astype(np.float32, copy=False), rotation)
+        steps = np.maximum(np.abs(rows).max(axis=1), 1e-30) / 127
+        rows *= 1 / steps[:, None]
+        rows += 128.5
+        rounded[some] = rows
+        scales[some] = steps / rotation
+    return EncodedTensor(
+        "int8_panels",
+        fused.shape,
+        {"panels": _to_panels(rounded), "scales": scales},
+        {"rotation": rotation, "scale_group": scale_group},
+    )
+
+
+def join_panels(slices: Sequence[EncodedTensor]) -> EncodedTensor:
+    """One matrix from slices of its rows that were encoded alike."""
+    first = slices[0]
+    arrays = {role: np.concatenate([each.arrays[role] for each in slices]) for role in first.arrays}
+    shape = (sum(each.shape[0] for each in slices), *first.shape[1:])
+    return EncodedTensor(first.encoding, shape, arrays, first.options)
+
+
+def _to_panels(rows: NDArray[Any]) -> NDArray[np.uint8]:
+    cells = np.ascontiguousarray(rows).view(np.uint32)
+    panels = cells.reshape(-1, PANEL_COLUMNS, cells.shape[1]).transpose(0, 2, 1)
+    return np.ascontiguousarray(panels).view(np.uint8)
+
+
+def _pad(array: NDArray[Any], axis: int, step: int) -> NDArray[Any]:
+    missing = -array.shape[axis] % step
+    widths = [(0, missing if each == axis else 0) for each in range(array.ndim)]
+    return np.pad(array, widths) if missing else array
+
+
+@functools.cache
+def _hadamard(size: int) -> Floats:
+    index = np.arange(size)
+    return np.where(np.bitwise_count(index[:, None] & index) % 2, -1, 1).astype(np.float32)

@@ -1,0 +1,108 @@
+"""The step: schedule, run, finish. It belongs to one thread."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from paddock.engine._kernels import PAGE_TOKENS
+from paddock.engine.jobs import Job
+from paddock.engine.model import Model, Segment
+from paddock.engine.prefix_tree import PrefixTree
+from paddock.engine.scheduler import Batch, Scheduler, Sequence
+from paddock.engine.tensors import Floats
+from paddock.errors import NumericalError, OutOfMemoryError
+
+
+class Engine:
+    def __init__(self, model: Model, vocabulary_size: int) -> None:
+        """Ids from `vocabulary_size` on are the checkpoint's padding, and are never considered."""
+        self.scheduler = Scheduler(
+            PrefixTree(len(model.pool.pages), PAGE_TOKENS), model.step_tokens
+        )
+        self.capacity_tokens = self.scheduler.tree.total * PAGE_TOKENS
+        self.steps = 0
+        self.peak_pages = 0
+        self._model = model
+        self._vocabulary_size = vocabulary_size
+        self._jobs: dict[Sequence, Job[Any]] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._jobs
+
+    def check_fits(self, job: Job[Any]) -> None:
+        """Safe to call from any thread."""
+        if job.longest > self.capacity_tokens:
+            raise OutOfMemoryError(
+                f"The request needs KV memory for {job.longest} tokens, and there is room for "
+                f"{self.capacity_tokens} in all. Shorten it, or raise --kv-cache-mb."
+            )
+
+    def add(self, job: Job[Any]) -> None:
+        try:
+            self.check_fits(job)
+            self._enqueue(job, job.start())
+        except Exception as error:
+            self._fail(job, error)
+
+    def end(self, sequence: Sequence) -> None:
+        if self._jobs.pop(sequence, None):
+            self.scheduler.remove(sequence)
+
+    def cancel(self, job: Job[Any]) -> None:
+        for sequence in [sequence for sequence, owner in self._jobs.items() if owner is job]:
+            self.end(sequence)
+
+    def step(self) -> list[Job[Any]]:
+        """Returns the jobs that may have news."""
+        batch = self.scheduler.schedule()
+        self.steps += 1
+        self.peak_pages = max(self.peak_pages, self.scheduler.tree.in_use)
+        logits = self._run(batch)
+        for chunk in batch.chunks:
+            self.scheduler.commit(chunk)
+        jobs = {chunk.sequence: self._jobs[chunk.sequence] for chunk in batch.chunks}
+        for chunk in batch.chunks:
+            own, logits = logits[: chunk.outputs], logits[chunk.outputs :]
+            if len(own) and chunk.sequence in self._jobs:
+                self._finish(chunk.sequence, own)
+        assert self._jobs or not self.scheduler.tree.in_use, "KV pages have leaked"
+        return list(dict.fromkeys(jobs.values()))
+
+    def _run(self, batch: Batch) -> Floats:
+        for source, target in batch.copies:
+            self._model.pool.copy(source, target)
+        token_ids: list[int] = []
+        segments = []
+        for chunk in batch.chunks:
+            token_ids += chunk.sequence.tokens[chunk.start : chunk.end]
+            length = chunk.end - chunk.start
+            segments.append(Segment(chunk.start, length, chunk.outputs, chunk.sequence.pages))
+        return self._model.forward(token_ids, segments)[:, : self._vocabulary_size]
+
+    def _finish(self, sequence: Sequence, logits: Floats) -> None:
+        job = self._jobs[sequence]
+        try:
+            # Whatever is not finite anywhere in the model reaches every logit of its row.
+            if not np.isfinite(logits.max()):
+                raise NumericalError(
+                    "The model's activations overflowed on this input, so its output would be "
+                    "meaningless. The checkpoint is probably damaged or its training diverged."
+                )
+            self._enqueue(job, job.read(sequence, logits))
+        except Exception as error:  # one job's fault must not reach the others
+            self._fail(job, error)
+            return
+        sequence.first_output = sequence.computed
+        if not sequence.pending:
+            self.end(sequence)
+
+    def _enqueue(self, job: Job[Any], sequences: Iterable[Sequence]) -> None:
+        for sequence in sequences:
+            self._jobs[sequence] = job
+            self.scheduler.add(sequence)
+
+    def _fail(self, job: Job[Any], error: Exception) -> None:
+        job.error = error
+        self.cancel(job)

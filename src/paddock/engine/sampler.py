@@ -1,0 +1,119 @@
+"""Draws one candidate's tokens from logits."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddock.engine._kernels import top_k
+from paddock.engine.tensors import Floats
+from paddock.errors import InvalidRequestError
+from paddock.spec.sampling import Sampling
+from paddock.spec.tokens import Constraint
+
+_GREEDY_BELOW = 1e-5
+_FIRST_NUCLEUS_GUESS = 64
+_RUN = 256
+
+
+class Sampler:
+    """Each draw is a hash of the seed, the candidate and the position, so no other work moves it."""
+
+    def __init__(
+        self,
+        sampling: Sampling,
+        seed: int,
+        candidate: int,
+        prompt_ids: Sequence[int],
+        constraint: Constraint | None = None,
+    ) -> None:
+        self._sampling = sampling
+        self._key = f"{seed}/{candidate}/".encode()
+        self._constraint = constraint
+        self._position = 0
+        self._drawn: Counter[int] = Counter()
+        self._seen = set(prompt_ids) if sampling.repetition_penalty != 1 else set()
+        self._bias_ids = np.array(list(sampling.logit_bias), np.intp)
+        self._bias = np.array(list(sampling.logit_bias.values()), np.float32)
+
+    def draw(self, logits: Floats) -> int:
+        """`logits` are finite, and are left as they were."""
+        logits = self._adjust(logits)
+        if self._sampling.temperature < _GREEDY_BELOW:
+            token = int(logits.argmax())
+        else:
+            token = self._choose(logits)
+        self._position += 1
+        self._drawn[token] += 1
+        self._seen.add(token)
+        if self._constraint:
+            self._constraint.accept(token)
+        return token
+
+    def _adjust(self, logits: Floats) -> Floats:
+        sampling = self._sampling
+        logits = logits.copy()
+        if sampling.repetition_penalty != 1:
+            ids, penalty = np.fromiter(self._seen, np.intp), sampling.repetition_penalty
+            logits[ids] = np.where(logits[ids] > 0, logits[ids] / penalty, logits[ids] * penalty)
+        if sampling.presence_penalty or sampling.frequency_penalty:
+            counts = np.fromiter(self._drawn.values(), np.float32)
+            penalties = sampling.presence_penalty + sampling.frequency_penalty * counts
+            logits[np.fromiter(self._drawn, np.intp)] -= penalties
+        if sampling.logit_bias:
+            logits[self._bias_ids] += self._bias
+        if self._constraint and (allowed := self._constraint.allowed()) is not None:
+            if not allowed.any():
+                raise InvalidRequestError(
+                    "No token fits the output format here. Loosen the schema."
+                )
+            logits[~allowed] = -np.inf
+        return logits
+
+    def _choose(self, logits: Floats) -> int:
+        sampling = self._sampling
+        if not sampling.top_k and sampling.top_p == 1 and not sampling.min_p:
+            return _pick_from_many(self._weights(logits, logits.max()), self._uniform())
+        ids, cumulative = self._nucleus(logits)
+        return int(ids[cumulative.searchsorted(self._uniform() * cumulative[-1], side="right")])
+
+    def _nucleus(self, logits: Floats) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+        """The tokens that pass top-k, top-p and min-p, without sorting the vocabulary."""
+        sampling = self._sampling
+        whole = (
+            None if sampling.top_k else self._weights(logits, logits.max()).sum(dtype=np.float64)
+        )
+        count = min(sampling.top_k or _FIRST_NUCLEUS_GUESS, len(logits))
+        while True:
+            ids = top_k(logits, count)
+            weights = self._weights(logits[ids], logits[ids[0]])
+            cumulative = weights.cumsum(dtype=np.float64)
+            kept = min(
+                int(cumulative.searchsorted(sampling.top_p * (whole or cumulative[-1]))) + 1,
+                int(np.count_nonzero(weights >= sampling.min_p)),
+            )
+            if sampling.top_k or kept < count:
+                return ids[:kept], cumulative[:kept]
+            count *= 16
+
+    def _weights(self, logits: Floats, largest: np.float32) -> Floats:
+        coldness = np.float32(max(1 / self._sampling.temperature, 1e-30))
+        weights: Floats = np.exp((logits - largest) * coldness)
+        return weights
+
+    def _uniform(self) -> float:
+        digest = hashlib.blake2b(self._key + str(self._position).encode(), digest_size=8).digest()
+        return (int.from_bytes(digest) >> 12) / 2**52
+
+
+def _pick_from_many(weights: Floats, uniform: float) -> int:
+    """A running sum is slow over a whole vocabulary, so find the run first and then the token."""
+    runs = np.add.reduceat(weights, np.arange(0, len(weights), _RUN)).cumsum(dtype=np.float64)
+    target = uniform * runs[-1]
+    run = int(runs.searchsorted(target, side="right"))
+    within = weights[run * _RUN : (run + 1) * _RUN].cumsum(dtype=np.float64)
+    # The two sums round differently, and the remainder must not land past the run.
+    remainder = min(target - (runs[run - 1] if run else 0), np.nextafter(within[-1], 0))
+    return run * _RUN + int(within.searchsorted(remainder, side="right"))

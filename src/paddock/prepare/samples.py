@@ -1,0 +1,26 @@
+"""Built-in text as rows of token ids."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddock.errors import InvalidRequestError
+from paddock.spec.requests import ChatPrompt
+from paddock.text.codec import TextCodec
+
+
+def token_rows(
+    codec: TextCodec, texts: Sequence[str | ChatPrompt], length: int
+) -> NDArray[np.intp]:
+    """The start of each text. One that this tokenizer makes too short is repeated."""
+    return np.stack([np.resize(_encode(codec, text), length) for text in texts]).astype(np.intp)
+
+
+def _encode(codec: TextCodec, text: str | ChatPrompt) -> list[int]:
+    if isinstance(text, str):
+        return codec.encode_text(text)
+    try:
+        return codec.encode_chat(text)
+    except InvalidRequestError:  # no template, or one that refuses a system message
+        return codec.encode_text("\n".join(f"{m.role}: {m.content}" for m in text.messages))

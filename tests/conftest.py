@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from paddock.prepare.download import fetch
+from tests.support.checkpoints import SMOL, make_artifact, make_checkpoint
+
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shared", type=Path, help="a folder of outside data and acceptance checks")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Checks against outside material are left out unless its folder is given."""
+    if config.getoption("--shared") is None:
+        outside = [item for item in items if "shared_dir" in item.fixturenames]
+        config.hook.pytest_deselected(items=outside)
+        items[:] = [item for item in items if item not in outside]
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def shared_dir(request):
+    return request.config.getoption("--shared").resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    return make_checkpoint(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny_artifact(tiny_checkpoint, tmp_path_factory):
+    return make_artifact(tiny_checkpoint, tmp_path_factory.mktemp("tiny") / "artifact")
+
+
+@pytest.fixture(scope="session")
+def smol_checkpoint():
+    return fetch(SMOL, progress=lambda _: None).folder
+
+
+@pytest.fixture(scope="session")
+def smol_artifact(smol_checkpoint, tmp_path_factory):
+    return make_artifact(smol_checkpoint, tmp_path_factory.mktemp("smol") / "artifact")

@@ -1,0 +1,79 @@
+"""Tiny random checkpoints, saved by transformers."""
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from paddock.prepare.corpus import calibration_texts
+from paddock.prepare.quantize import quantize
+from paddock.spec.preparation import Source
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VOCABULARY_SIZE = 512
+CHATML = (
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+SHAPE = {
+    "vocab_size": VOCABULARY_SIZE,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 2048,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+
+
+def make_checkpoint(folder, architecture="llama", *, dtype="bfloat16", shard_size="1GB", **config):
+    import torch
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(architecture, **{**SHAPE, **config})
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    # The default initialisation leaves attention flat, biases 0 and norms 1, which hides faults.
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.ndim == 2:
+                weight.normal_(std=1.2 * weight.shape[1] ** -0.5)
+            else:
+                weight.normal_(mean=float("norm" in name), std=0.2)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=_train_tokenizer(), eos_token="<|im_end|>", chat_template=CHATML
+    ).save_pretrained(folder)
+    return folder
+
+
+def make_artifact(checkpoint, out, quantization="q8", **options):
+    source = Source(name=checkpoint.name, revision="test", folder=checkpoint)
+    quantize(source, out, quantization, progress=lambda _: None, **options)
+    return out
+
+
+def transformers_logits(checkpoint, rows):
+    """In float32, as [row, position, token]."""
+    import torch
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+    with torch.no_grad():
+        return [model(torch.tensor([list(row)])).logits[0].numpy() for row in rows]
+
+
+def _train_tokenizer():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY_SIZE,
+        special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(map(str, calibration_texts()), trainer)
+    return tokenizer
