@@ -87,7 +87,7 @@ def read_index(folder: Path) -> dict[str, str]:
 
 def _is_shard_name(name: object) -> bool:
     # By name alone: in the Hub's cache every file is a link that leads out of the folder.
-    if not isinstance(name, str) or not name.isprintable():
+    if not isinstance(name, str) or not name.isprintable() or len(name) > 255:
         return False
     path = PurePosixPath(name)
     return path.suffix == ".safetensors" and not path.is_absolute() and ".." not in path.parts
