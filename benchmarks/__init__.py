@@ -1,0 +1,1 @@
+"""Paddock against other CPU engines, and against the limit of the machine."""

@@ -1,0 +1,81 @@
+"""The least time that a job could take on this machine."""
+
+import json
+import os
+import platform
+import shlex
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from benchmarks.commands import run_command
+from benchmarks.workloads import Job
+
+
+@dataclass(frozen=True)
+class Peak:
+    int8_rate: float  # multiply-adds a second
+    int8_instruction: str
+    half_rate: float  # the same, on 16-bit values
+    half_instruction: str
+    read_rate: float  # bytes a second
+
+
+def measure_peak(threads: int) -> Peak:
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+    source = Path(__file__).with_name("peak.cpp")
+    with tempfile.TemporaryDirectory() as scratch:
+        program = Path(scratch, "peak")
+        run_command(*compiler, "-O2", "-std=c++17", "-pthread", native, source, "-o", program)
+        return Peak(**json.loads(run_command(program, threads)))
+
+
+@dataclass(frozen=True)
+class ModelCost:
+    """With 8-bit weights, each is one byte to read and one multiply-add a token."""
+
+    layer_weights: int
+    head_weights: int
+    attention_per_pair: int  # multiply-adds for one token to attend to one other
+    kv_bytes_per_token: int
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        width, layers = config["hidden_size"], config["num_hidden_layers"]
+        heads = config["num_attention_heads"]
+        head_dim = config.get("head_dim") or width // heads
+        query_width = heads * head_dim
+        kv_width = (config.get("num_key_value_heads") or heads) * head_dim
+        per_layer = width * (2 * query_width + 2 * kv_width + 3 * config["intermediate_size"])
+        return cls(
+            layer_weights=layers * per_layer,
+            head_weights=width * config["vocab_size"],
+            attention_per_pair=layers * 2 * query_width,  # scores, then values
+            kv_bytes_per_token=layers * 2 * kv_width * 2,  # K and V, at 16 bits
+        )
+
+
+def limit_seconds(job: Job, model: ModelCost, peak: Peak) -> float:
+    """One step reads every prompt, and one more follows for each further token."""
+
+    def step(tokens: int, outputs: int, pairs: int, kv_entries: int) -> float:
+        products = tokens * model.layer_weights + outputs * model.head_weights
+        compute = products / peak.int8_rate + pairs * model.attention_per_pair / peak.half_rate
+        read = model.layer_weights + model.head_weights + kv_entries * model.kv_bytes_per_token
+        return max(compute, read / peak.read_rate)  # at best, one hides the other
+
+    lengths = [len(prompt) for prompt in job.prompts]
+    pairs = sum(map(_causal_pairs, lengths)) - (len(lengths) - 1) * _causal_pairs(job.shared_tokens)
+    seconds = step(job.prompt_tokens, len(lengths), pairs, job.prompt_tokens)
+    for drawn in range(1, job.new_tokens):
+        own = job.sequences * drawn
+        pairs = job.candidates * sum(lengths) + own
+        seconds += step(job.sequences, job.sequences, pairs, job.prompt_tokens + own)
+    return seconds
+
+
+def _causal_pairs(tokens: int) -> int:
+    return tokens * (tokens + 1) // 2
