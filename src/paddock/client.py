@@ -173,9 +173,9 @@ class Client:
 
 
 def _parse_url(url: str) -> httpx2.URL:
-    url = url.strip().rstrip("/").removesuffix("/v1")  # as it is given to the openai client
+    url = url.strip() if "://" in url else f"http://{url.strip()}"
     try:
-        address = httpx2.URL(url if "://" in url else f"http://{url}")
+        address = httpx2.URL(url.rstrip("/").removesuffix("/v1"))  # /v1: as openai is given it
     except httpx2.InvalidURL:
         address = httpx2.URL()
     if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:

@@ -13,6 +13,11 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# A short text fits several code pages about equally well. The first of these then wins.
+_CODE_PAGES = (
+    *("cp1252", "cp1251", "cp1250", "cp932", "cp949", "gb18030", "cp950"),
+    *("cp1253", "cp1254", "cp1255", "cp1256", "mac_roman", "cp850"),
+)
 _CHAOS_MARGIN = 0.05
 
 
@@ -59,12 +64,12 @@ def _guess_code_page(data: bytes) -> str | None:
 
     # Lines of plain ASCII say nothing about the code page, and would drown those that do.
     sample = b"\n".join(line for line in data.splitlines() if not line.isascii())
-    matches = from_bytes(sample, cp_exclusion=["utf_16_le", "utf_16_be"])
-    best = matches.best()
-    if best is None:
-        return None
-    # A few accents fit many code pages equally well; the Western one is by far the likeliest.
-    for match in matches:
-        if "cp1252" in match.could_be_from_charset and match.chaos <= best.chaos + _CHAOS_MARGIN:
-            return "cp1252"
-    return best.encoding
+    matches = list(from_bytes(sample, cp_isolation=list(_CODE_PAGES)))
+    least_chaos = min((match.chaos for match in matches), default=0.0)
+    plausible = {
+        name
+        for match in matches
+        if match.chaos <= least_chaos + _CHAOS_MARGIN
+        for name in match.could_be_from_charset
+    }
+    return next((name for name in _CODE_PAGES if name in plausible), None)

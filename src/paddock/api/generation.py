@@ -3,12 +3,15 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
+from typing import cast
 
 from paddock.api.exchange import Exchange
-from paddock.errors import ContextLengthError
+from paddock.errors import ContextLengthError, InvalidRequestError
 from paddock.fleet.deployment import Deployment
-from paddock.spec.events import Delta, Event, Finished
+from paddock.spec.events import Delta, Event, Finished, Started
 from paddock.spec.requests import GenerateRequest
+
+MAX_HELD_LOGPROBS = 1_000_000
 
 NumberedDeltas = AsyncGenerator[tuple[int, Delta], None]
 
@@ -31,19 +34,30 @@ class Generation:
         """Any refusal is raised on entering. Leaving cancels what is left and frees the slot."""
         with self.deployment.admit():
             async with AsyncExitStack() as stack:
-                streams = [await self._start(request, stack) for request in self.requests]
+                streams, logprobs = [], 0
+                for request in self.requests:
+                    started, events = await self._start(request, stack)
+                    streams.append(events)
+                    logprobs += _logprobs_to_hold(request, started)
+                    if logprobs > MAX_HELD_LOGPROBS:
+                        raise InvalidRequestError(
+                            f"One response may hold {MAX_HELD_LOGPROBS:,} logprobs, alternatives "
+                            "included, and this could have more. Ask for fewer, or stream.",
+                            param="logprobs",
+                        )
                 yield await stack.enter_async_context(aclosing(self._deltas(streams)))
 
-    async def _start(self, request: GenerateRequest, stack: AsyncExitStack) -> AsyncIterator[Event]:
+    async def _start(
+        self, request: GenerateRequest, stack: AsyncExitStack
+    ) -> tuple[Started, AsyncIterator[Event]]:
         events = self.deployment.backend.generate(request)
         stack.push_async_callback(events.aclose)
         try:
-            await anext(events)  # `Started`
+            return cast(Started, await anext(events)), events
         except ContextLengthError:
             if not self.shrink_to_fit or request.max_tokens is None:
                 raise
             return await self._start(request.model_copy(update={"max_tokens": None}), stack)
-        return events
 
     async def _deltas(self, streams: Sequence[AsyncIterator[Event]]) -> NumberedDeltas:
         # The prompts all run at once; only their reading takes turns.
@@ -63,3 +77,10 @@ class Generation:
         exchange.completion_tokens += finished.completion_tokens
         if exchange.first_token_seconds is None:
             exchange.first_token_seconds = finished.first_token_seconds
+
+
+def _logprobs_to_hold(request: GenerateRequest, started: Started) -> int:
+    if request.stream or request.top_logprobs is None:
+        return 0
+    tokens = (request.max_tokens or 0) + (started.prompt_tokens if request.echo else 0)
+    return request.candidates * tokens * (1 + request.top_logprobs)

@@ -13,4 +13,3 @@ class ApiOptions:
     max_body_bytes: int = 4 * MIB  # as sent, and after decompression
     max_held_body_bytes: int = 256 * MIB  # of all requests in progress together
     stall_seconds: float = 30.0  # how long a client may keep the server waiting
-    drain_seconds: int = 30  # how long requests may go on after the server is told to stop

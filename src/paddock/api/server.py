@@ -67,7 +67,6 @@ def create_server(fleet: Fleet, options: ApiOptions) -> uvicorn.Server:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=IDLE_SECONDS,
-        timeout_graceful_shutdown=options.drain_seconds,
         h11_max_incomplete_event_size=MAX_HEADER_BYTES,
     )
     return _Server(config)

@@ -94,7 +94,7 @@ class TextChoices:
         logprobs = None
         if self._logprobs:
             logprobs = {
-                "tokens": [_spell(token) for token in delta.logprobs],
+                "tokens": [token.token for token in delta.logprobs],
                 "token_logprobs": [token.logprob for token in delta.logprobs],
                 "top_logprobs": [_likeliest(token) for token in delta.logprobs],
                 "text_offset": [self._offsets[index].advance(t.raw) for t in delta.logprobs],
@@ -125,13 +125,4 @@ class _TextOffsets:
 def _likeliest(token: TokenLogprob) -> dict[str, float] | None:
     if token.logprob is None:
         return None
-    return {_spell(other): other.logprob for other in token.top} | {_spell(token): token.logprob}
-
-
-def _spell(token: TokenLogprob | Alternative) -> str:
-    """This format has no `bytes` field, so part of a character is spelt out as OpenAI does."""
-    try:
-        bytes(token.raw).decode()
-    except UnicodeDecodeError:
-        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in token.raw)
-    return token.token
+    return {other.token: other.logprob for other in token.top} | {token.token: token.logprob}

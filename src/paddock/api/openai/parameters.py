@@ -1,6 +1,6 @@
 """The parameters that chat and completion requests share."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import Field, field_validator
 
@@ -8,11 +8,7 @@ from paddock.api.openai.fields import Fields
 from paddock.spec.requests import MAX_CANDIDATES
 from paddock.spec.sampling import Sampling
 
-MAX_STOPS = 32
-MAX_STOP_LENGTH = 1000
 MAX_LOGIT_BIASES = 4096
-
-_Stop = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
 
 
 class StreamOptions(Fields):
@@ -38,7 +34,7 @@ class Parameters(Fields, Sampling):
 
     model: str | None = Field(default=None, max_length=1024)
     n: int = Field(default=1, ge=1, le=MAX_CANDIDATES)
-    stop: list[_Stop] = Field(default=[], max_length=MAX_STOPS, fail_fast=True)
+    stop: list[str] = Field(default=[], fail_fast=True)
     ignore_eos: bool = False
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()

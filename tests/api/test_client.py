@@ -1,0 +1,95 @@
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import paddock
+from paddock import Client, errors
+from paddock.spec.events import Delta
+from tests.support.scripted_front import HANG, KEY, STARTED, saying
+
+
+@pytest.fixture
+def client(front):
+    with Client(front.url, KEY, retries=0) as client:
+        yield client
+
+
+def test_the_export_list():
+    names = ["Client", "Decision", "Health", "ModelCard", "PaddockError", "SharedDecisions"]
+    assert paddock.__all__ == names
+    assert [getattr(paddock, name).__name__ for name in names] == names
+    assert not hasattr(paddock, "Unlisted")
+
+
+def test_importing_the_package_and_its_commands_loads_nothing_heavy():
+    code = "import sys, paddock, paddock.cli.chat, paddock.cli.decide; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "typer" in loaded
+    assert not {"httpx2", "pydantic", "numpy", "fastapi", "structlog"}.intersection(loaded)
+
+
+def test_the_address_and_key_come_from_the_environment(front, monkeypatch):
+    monkeypatch.setenv("PADDOCK_URL", front.url.removeprefix("http://") + "/v1/")
+    monkeypatch.setenv("PADDOCK_API_KEY", KEY + "\r\n")
+    with Client() as client:
+        assert client.health().model.id == client.model().root == client.models()[0].id
+        assert client.model("org/model").max_model_len == 512
+
+
+def test_chat_yields_text_whatever_it_holds(front, client):
+    front.service.script = saying("a\u2028b\x85", "\n\ndata: [DONE]\n\n", "é")
+    assert list(client.chat("Hi", max_tokens=3)) == ["a\u2028b\x85", "\n\ndata: [DONE]\n\n", "é"]
+    assert front.service.requests[0].max_tokens == 3
+
+
+def test_closing_a_reply_cancels_it(front, client):
+    front.service.script = [STARTED, Delta(candidate=0, text="Hi"), HANG]
+    reply = client.chat("Hi")
+    assert (next(reply), front.service.working) == ("Hi", 1)
+    reply.close()
+    front.wait_until_idle()
+
+
+def test_decisions_take_options_in_any_form(front, client):
+    assert client.decide({"a": 1}, "Is it?", {"yes": "It is", "no": "It is not"}).top == "no"
+    assert front.service.requests[0].questions[0].options[1].description == "It is not"
+    shared = client.decide_shared(
+        "s", [{"id": "q", "question": "?", "options": ["a", {"id": "b"}]}]
+    )
+    assert (shared.results[0].option_ids, shared.timing.calls) == (("a", "b"), 1)
+
+
+@pytest.mark.parametrize("before", [[], [STARTED]], ids=["refused", "in mid-stream"])
+def test_errors_keep_their_class(front, client, before):
+    front.service.script = [*before, errors.OutOfMemoryError("Too big.", param="prompt")]
+    with pytest.raises(errors.OutOfMemoryError, match="Too big") as caught:
+        list(client.chat("Hi"))
+    assert caught.value.param == "prompt"
+
+
+def test_a_busy_server_is_asked_again(front):
+    front.service.script = [errors.BusyError("Full.")]
+    with Client(front.url, KEY, retries=1) as client, pytest.raises(errors.BusyError):
+        client.decide("s", "?", ["a", "b"])
+    assert len(front.service.requests) == 2
+
+
+def test_an_address_where_nothing_answers_is_named_without_its_password():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        port = silent.getsockname()[1]
+        with (
+            Client(f"http://me:secret@127.0.0.1:{port}", timeout=0.1) as client,
+            pytest.raises(errors.UnavailableError, match=f"http://127.0.0.1:{port}.*paddock run"),
+        ):
+            client.health()
+
+
+@pytest.mark.parametrize(
+    ("url", "key"), [("ftp://localhost", ""), ("http://", ""), ("[::1", ""), ("localhost", "a\nb")]
+)
+def test_a_bad_address_or_key_is_refused_at_once(url, key):
+    with pytest.raises(errors.ConfigurationError):
+        Client(url, key)
