@@ -81,8 +81,7 @@ class Planner:
             return (None if schema is None else self._compile(json_grammar(schema))), None
         form = self._codec.template.call_format
         grammar = self._compile(tool_grammar(choice, form, self._codec.tokenizer, schema))
-        names = [tool.name for tool in choice.tools]
-        return grammar, CallSyntax(form, names, follows_text=schema is None)
+        return grammar, CallSyntax(form, choice, follows_text=schema is None)
 
     def _compile(self, lark: str) -> "Grammar":
         with self._compiler_lock:

@@ -4,23 +4,23 @@ The grammar has already made the calls well formed, so this only has to find the
 """
 
 import secrets
-from collections.abc import Iterable
 
 from paddock.spec.events import ToolCallDelta
 from paddock.text.call_formats import CallFormat
+from paddock.text.grammar import ToolChoice
 from paddock.text.stops import StopScanner, StopStrings
 
 
 class CallSyntax:
     """The text that leads up to each tool's arguments. Shared by a request's candidates."""
 
-    def __init__(self, form: CallFormat, names: Iterable[str], *, follows_text: bool) -> None:
+    def __init__(self, form: CallFormat, choice: ToolChoice, *, follows_text: bool) -> None:
+        names = [tool.name for tool in choice.tools]
         self.form = form
+        self.required = choice.required
         self.follows_text = follows_text and form.follows_text
         self.first_heads = {form.first_head(name): name for name in names}
-        self.later_heads = {
-            f"{form.between or ''}{name}{form.middle}": name for name in self.first_heads.values()
-        }
+        self.later_heads = {f"{form.between or ''}{name}{form.middle}": name for name in names}
         self.first = StopStrings(self.first_heads)
         self.later = StopStrings(self.later_heads)
 
@@ -58,7 +58,7 @@ class CallParser:
     def flush(self) -> str:
         """Held text that never became a call. A call cut off before its name is dropped."""
         held = self._head.flush() if self._head is not None and self.calls == 0 else ""
-        return "" if held.startswith(self._syntax.form.trigger) else held
+        return "" if self._syntax.required or held.startswith(self._syntax.form.trigger) else held
 
     def _begin_call(self, head: str) -> ToolCallDelta:
         heads = self._syntax.later_heads if self.calls else self._syntax.first_heads

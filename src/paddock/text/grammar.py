@@ -83,6 +83,12 @@ def tool_grammar(
     if choice.required:
         rules += [f"start: {trigger} calls"]
     elif answer is not None:
+        if form.trigger.startswith("{"):
+            raise InvalidRequestError(
+                "This model writes tool calls as bare JSON, which cannot be told from a JSON "
+                "answer. Leave out response_format, or set tool_choice to 'none' or 'required'.",
+                param="response_format",
+            )
         rules += [f"start: {trigger} calls | {_json_rule(answer)}"]
     elif not form.follows_text:
         rules += [
