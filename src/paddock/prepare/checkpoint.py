@@ -112,9 +112,11 @@ def _locate(path: Path) -> dict[str, _Stored]:
     except OSError as error:
         raise layout.unreadable(path, error) from error
     except (SafetensorError, ValueError) as error:
+        # In the Hub's cache, deleting the link alone would bring the same file back.
+        stored = path.resolve() if path.is_symlink() else "it"
         raise CheckpointError(
             f"{path} is cut short or damaged ({str(error)!r:.200}). "
-            "Delete it, then download or copy it again."
+            f"Delete {stored}, then download or copy it again."
         ) from None
     header.pop("__metadata__", None)
     tensors = {}

@@ -106,12 +106,12 @@ class Snapshot:
 
 
 def cached_snapshot(model: str, revision: str) -> Path | None:
-    """The folder, named for its commit, that `revision` last led to. It may be incomplete."""
+    """The folder, named for its commit, that `revision` last led to. Any of it may be absent."""
     commit = revision
     with suppress(OSError, ValueError):
         commit = (_cache_folder(model) / "refs" / revision).read_text().strip()
     folder = _cache_folder(model) / "snapshots" / commit
-    return folder if REGEX_COMMIT_HASH.fullmatch(commit) and os.path.isdir(folder) else None  # noqa: PTH112
+    return folder if REGEX_COMMIT_HASH.fullmatch(commit) else None
 
 
 def _cache_folder(model: str) -> Path:
@@ -147,8 +147,10 @@ def _explain(error: BaseException, model: str, revision: str) -> DownloadError:
             f"{model} has no revision {revision!r}. Name one of its branches, tags or commits."
         )
     if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
+        # A mirror's plain 404 does not say which of the two it lacks.
+        name = model if revision == "main" else f"{model} at revision {revision!r}"
         return DownloadError(
-            f"{model} is neither a folder here nor a model found at {host}. Check the spelling. "
+            f"{name} is neither a folder here nor a model found at {host}. Check the spelling. "
             "If it is private, set HF_TOKEN to a token that can read it."
         )
     if status in (401, 403):
