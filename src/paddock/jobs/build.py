@@ -5,13 +5,13 @@ from pathlib import Path
 
 from paddock.artifacts.manifest import MANIFEST_FILE
 from paddock.artifacts.reader import Artifact
-from paddock.errors import ArtifactError, FidelityError
+from paddock.errors import ArtifactError
 from paddock.fleet.names import local_folder
 from paddock.jobs.home import Home
 from paddock.jobs.prepare import PreparedModel, PrepareOrder, Recipe
 from paddock.prepare.download import fetch, resolve_cached
 from paddock.prepare.hub import HubUnreachableError
-from paddock.prepare.quantize import QUANTIZER_VERSION, quantize
+from paddock.prepare.quantize import QUANTIZER_VERSION, check_fidelity, quantize
 from paddock.spec.preparation import ReportProgress, Source
 from paddock.telemetry import get_logger
 
@@ -23,9 +23,7 @@ def build_in_home(order: PrepareOrder, progress: ReportProgress) -> PreparedMode
     variant = f"{recipe.quantization}-v{QUANTIZER_VERSION}"
     if folder := local_folder(recipe.model):
         if (folder / MANIFEST_FILE).is_file():
-            artifact = Artifact(folder)
-            artifact.verify()
-            return _reuse(artifact, recipe)
+            return _use_in_place(Artifact(folder), recipe)
         return _build_once(home, _fetch(recipe, progress), variant, recipe, progress)
 
     # The Hub is asked only for what is not here, or for where a named revision points now.
@@ -93,13 +91,14 @@ def _intact(folder: Path | None) -> Artifact | None:
     return artifact
 
 
+def _use_in_place(artifact: Artifact, recipe: Recipe) -> PreparedModel:
+    """Whoever made the artifact accepted its fidelity, so only a limit that is given applies."""
+    artifact.verify()
+    return _describe(artifact, reused=True) if recipe.max_kl is None else _reuse(artifact, recipe)
+
+
 def _reuse(artifact: Artifact, recipe: Recipe) -> PreparedModel:
-    mean_kl = artifact.info.fidelity.mean_kl
-    if recipe.max_kl is not None and mean_kl > recipe.max_kl:
-        raise FidelityError(
-            f"The artifact in {artifact.folder} has a mean KL of {mean_kl:.4g}, past --max-kl "
-            f"{recipe.max_kl:g}. Raise the limit, or use --quantization bf16."
-        )
+    check_fidelity(artifact.info.fidelity, artifact.info.quantization, recipe.max_kl)
     return _describe(artifact, reused=True)
 
 

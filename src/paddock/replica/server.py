@@ -80,9 +80,9 @@ class ReplicaServer:
             return
         except PaddockError as error:
             failure = error
-        except ConnectionError:
-            return
         except Exception as error:
+            if channel.closed:  # the caller left while an event was being sent
+                return
             log.exception("request failed")
             failure = PaddockError(
                 f"The replica failed with {type(error).__name__}. The server's log has the details."

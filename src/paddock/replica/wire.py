@@ -96,6 +96,10 @@ class Channel:
             return cls(*await asyncio.open_unix_connection(address))
         return cls(*await asyncio.open_connection(*address))
 
+    @property
+    def closed(self) -> bool:
+        return self._writer.is_closing()
+
     async def send(self, kind: Kind, payload: bytes = b"") -> None:
         """Frames sent before the task next waits share one write. Waits while the peer lags."""
         _check_size(len(payload), MAX_FRAME_BYTES)
@@ -129,7 +133,7 @@ class Channel:
         self._writer.transport.abort()
 
     def _flush(self) -> None:
-        if self._unsent and not self._writer.is_closing():
+        if self._unsent and not self.closed:
             self._writer.write(self._unsent)
         self._unsent = bytearray()
 

@@ -17,6 +17,7 @@ from paddock.telemetry import get_logger
 KEPT_OUTPUT_LINES = 40
 _MAX_KEPT_LINE = 500
 _MAX_LINE_BYTES = 16 << 20
+_STRAGGLER_SECONDS = 5.0
 _LEVELS = logging.getLevelNamesMapping()
 
 log = get_logger(__name__)
@@ -28,7 +29,8 @@ class Child:
         self.pid = process.pid
         self._process = process
         self._output: deque[str] = deque(maxlen=KEPT_OUTPUT_LINES)
-        self._relay = asyncio.create_task(self._relay_output())
+        self._replies: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._life = asyncio.create_task(self._follow())
 
     @classmethod
     async def start(
@@ -63,9 +65,8 @@ class Child:
 
     async def receive(self) -> dict[str, Any]:
         """The child's next message. Raises the error that it sent, or says how it died."""
-        assert self._process.stdout is not None
-        line = await self._process.stdout.readline()
-        if not line.endswith(b"\n"):
+        line = await self._replies.get()
+        if line is None:
             raise self._death(await self.wait())
         message: dict[str, Any] = json.loads(line)
         if "error" in message:
@@ -74,8 +75,7 @@ class Child:
 
     async def wait(self) -> str:
         """Wait for the end, and describe it."""
-        status = await self._process.wait()
-        await asyncio.shield(self._relay)
+        status = await asyncio.shield(self._life)
         if status >= 0:
             return f"exited with status {status}"
         try:
@@ -85,12 +85,29 @@ class Child:
 
     async def stop(self) -> None:
         """Children keep nothing that needs saving, so they are simply killed."""
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):  # it has just ended
-                os.killpg(self.pid, signal.SIGKILL)
-        assert self._process.stdout is not None
-        await self._process.stdout.read()  # unread replies would keep the pipe open
+        if not self._life.done():
+            self._kill_group()
         await self.wait()
+
+    async def _follow(self) -> int:
+        assert self._process.stdout is not None
+        relay = asyncio.create_task(self._relay_output())
+        while (line := await self._process.stdout.readline()).endswith(b"\n"):
+            self._replies.put_nowait(line)
+        self._replies.put_nowait(None)
+        # `Process.wait` also waits for standard error, which the child's own children may hold.
+        while self._process.returncode is None:
+            await asyncio.sleep(0.01)
+        self._kill_group()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STRAGGLER_SECONDS):
+                await relay
+                await self._process.wait()
+        return self._process.returncode
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # it has ended already
+            os.killpg(self.pid, signal.SIGKILL)
 
     def _death(self, how: str) -> PaddockError:
         if self._process.returncode == -signal.SIGKILL:

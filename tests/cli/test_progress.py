@@ -1,0 +1,34 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from paddock.cli.progress import ProgressDisplay
+from paddock.spec.preparation import Progress
+
+
+@pytest.fixture(autouse=True)
+def _an_ordinary_terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+
+
+def show(*, terminal, models=1):
+    output = io.StringIO()
+    display = ProgressDisplay(Console(file=output, force_terminal=terminal, highlight=False))
+    for _ in range(models):
+        for done in (0, 1, 2, 2):
+            display.update(Progress(task="download", done=done * 10**6, total=2e6, unit="bytes"))
+        display.clear()
+    return output.getvalue()
+
+
+def test_a_file_gets_a_few_plain_lines_for_each_model():
+    lines = ["  download: 0 bytes of 2.0 MB", "  download: 2.0 MB of 2.0 MB"]
+    assert show(terminal=False, models=2).splitlines() == lines * 2
+
+
+def test_a_terminal_gets_a_bar_and_its_cursor_back():
+    output = show(terminal=True)
+    assert "━" in output
+    assert output.count("download: 2.0 MB of 2.0 MB") == 1
+    assert output.rindex("\x1b[?25h") > output.rindex("\x1b[?25l")

@@ -1,0 +1,159 @@
+"""What the local runtime does beyond the contract: processes, sockets and supervision."""
+
+import asyncio
+import logging
+import shutil
+import signal
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from paddock.errors import OutOfMemoryError, PaddockError, UnavailableError
+from paddock.replica.client import ReplicaClient
+from paddock.runtimes import supervisor
+from paddock.runtimes.local import LocalRuntime
+from paddock.spec.deployment import EngineOptions, ReplicaSpec
+from tests.support.processes import children, has_ended
+from tests.support.sample_jobs import OBEY, Instruction
+from tests.support.scripted_backend import QUESTION, make_status, until
+
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+
+
+@pytest.fixture
+async def runtime():
+    runtime = LocalRuntime(hang_seconds=4)
+    yield runtime
+    await runtime.close()
+
+
+def spec_of(artifact):
+    return ReplicaSpec(name="tiny", artifact=artifact, engine=EngineOptions(threads=1))
+
+
+def logged(caplog, start):
+    fields = [record.msg for record in caplog.records if isinstance(record.msg, dict)]
+    return [each for each in fields if each["event"].startswith(start)]
+
+
+def socket_of(process):
+    return next(Path(each.laddr) for each in process.net_connections("unix") if each.laddr)
+
+
+async def test_a_crashed_job_is_logged_with_its_signal_and_last_output(runtime, caplog):
+    with pytest.raises(PaddockError, match="SIGABRT"):
+        await runtime.run_job(OBEY, Instruction(do="abort", text="last words"), print)
+    (entry,) = logged(caplog, "child process died")
+    assert "last words" in entry["last_output"]
+
+
+async def test_a_killed_job_points_to_memory(runtime):
+    with pytest.raises(OutOfMemoryError, match="SIGKILL"):
+        await runtime.run_job(OBEY, Instruction(do="be killed"), print)
+
+
+async def test_stray_output_is_harmless_and_logs_are_passed_on(runtime, caplog):
+    outcome = await runtime.run_job(OBEY, Instruction(do="chatter", text="hello"), print)
+    assert outcome.text == "hello"
+    (entry,) = logged(caplog, "said")
+    assert (entry["words"], entry["child"]) == ("hello", "job obey")
+
+
+async def test_what_a_job_started_ends_with_it(runtime):
+    outcome = await runtime.run_job(OBEY, Instruction(do="abandon a child"), print)
+    with suppress(psutil.NoSuchProcess):
+        abandoned = psutil.Process(outcome.pid)
+        await until(lambda: has_ended(abandoned))
+
+
+async def test_modules_in_the_current_folder_are_not_imported(runtime, tmp_path, monkeypatch):
+    (tmp_path / "pkgutil.py").write_text("raise SystemExit(3)")
+    monkeypatch.chdir(tmp_path)
+    assert (await runtime.run_job(OBEY, Instruction(do="", text="fine"), print)).text == "fine"
+
+
+async def test_a_replica_is_private_lean_and_tidy(runtime, tiny_artifact, tmp_path, monkeypatch):
+    too_long = tmp_path / ("t" * 110)
+    too_long.mkdir()
+    tempfile.gettempdir()  # cached now, so that this process keeps its own
+    monkeypatch.setenv("TMPDIR", str(too_long))
+    monkeypatch.setenv("PADDOCK_API_KEY", "a-clients-key")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    imports = []
+    monkeypatch.setattr("paddock.runtimes.child.Child._log", lambda _, line: imports.append(line))
+    service = await runtime.deploy(spec_of(tiny_artifact))
+
+    (process,) = children("replica")
+    socket, environment = socket_of(process), process.environ()
+    assert stat.S_IMODE(socket.parent.stat().st_mode) == 0o700
+    assert process.cmdline()[-1] == "paddock.replica"
+    assert environment["OPENBLAS_NUM_THREADS"] == "1"
+    assert "PADDOCK_API_KEY" not in environment
+
+    await service.close()
+    assert not socket.parent.exists()
+    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in imports}
+    assert "tokenizers" in packages
+    assert not packages & {"fastapi", "uvicorn", "huggingface_hub", "httpx2", "typer", "torch"}
+
+
+async def test_a_replica_that_stops_answering_is_replaced(runtime, tiny_artifact, caplog):
+    service = await runtime.deploy(spec_of(tiny_artifact))
+    (process,) = children("replica")
+    process.suspend()
+    with pytest.raises(UnavailableError):
+        await service.decide(QUESTION)
+    await until(lambda: service.restarts == 1)
+    assert has_ended(process)
+    assert logged(caplog, "replica hung: it gave no status for 4 s")
+    assert len((await service.decide(QUESTION)).decisions) == 1
+
+
+async def test_a_step_past_the_limit_counts_as_a_hang(runtime, tiny_artifact, caplog, monkeypatch):
+    service = await runtime.deploy(spec_of(tiny_artifact))
+
+    async def stuck(_client):
+        monkeypatch.undo()
+        return make_status(running_sequences=1, step_seconds=4.1)
+
+    monkeypatch.setattr(ReplicaClient, "status", stuck)
+    await until(lambda: service.restarts == 1)
+    assert logged(caplog, "replica hung: one step has run for more than 4 s")
+
+
+async def test_restarts_back_off_until_one_works(
+    runtime, tiny_artifact, tmp_path, caplog, monkeypatch
+):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(supervisor, "FIRST_DELAY_SECONDS", 0.01)
+    monkeypatch.setattr(supervisor, "MAX_DELAY_SECONDS", 0.03)
+    artifact = shutil.copytree(tiny_artifact, tmp_path / "artifact")
+    service = await runtime.deploy(spec_of(artifact))
+    artifact.rename(tmp_path / "away")
+    children("replica")[0].send_signal(signal.SIGSEGV)
+
+    await until(lambda: len(logged(caplog, "replica did not restart")) == 2)
+    with pytest.raises(UnavailableError, match="restarting"):
+        await service.decide(QUESTION)
+    assert service.latest_status.load.reserved_bytes == 0
+    (tmp_path / "away").rename(artifact)
+    await until(lambda: service.available)
+
+    death, *failures = logged(caplog, "replica")[:3]
+    assert death["event"] == "replica was ended by SIGSEGV"
+    assert "Segmentation fault" in death["last_output"]
+    assert [each["restart_in_seconds"] for each in (death, *failures)] == [0.01, 0.02, 0.03]
+    assert service.restarts == 1
+
+
+async def test_closing_during_a_restart_leaves_nothing(runtime, tiny_artifact):
+    service = await runtime.deploy(spec_of(tiny_artifact))
+    (first,) = children("replica")
+    first.kill()
+    await until(lambda: set(children("replica")) - {first})
+    await asyncio.gather(service.close(), runtime.close())
+    assert children() == []
