@@ -38,6 +38,18 @@ def nested(depth):
     return {"type": "array", "items": nested(depth - 1)} if depth else {}
 
 
+def chained(links):
+    schemas = {f"d{i}": {"properties": {"a": {"$ref": f"#/$defs/d{i + 1}"}}} for i in range(links)}
+    return {"$ref": "#/$defs/d0", "$defs": schemas | {f"d{links}": {}}}
+
+
+async def test_schemas_at_the_limits_compile_and_run(tmp_path):
+    backend, _ = scripted(tmp_path, '{"a": {"a": 1}}')
+    wide = {"properties": dict.fromkeys(map(str, range(1000)), True)}
+    for schema in (chained(250), wide):
+        assert (await reply(backend, chat(), json_schema=schema)).text == '{"a": {"a": 1}}'
+
+
 @pytest.mark.parametrize("kind", KINDS)
 async def test_a_model_that_rambles_still_follows_the_schema(tmp_path, kind):
     backend, _ = scripted(tmp_path, "I would rather not", kind=kind)
@@ -77,6 +89,13 @@ async def test_whitespace_is_bounded(tmp_path, blank):
         ({"json_schema": {"const": "\ud800"}}, "surrogate"),
         ({"json_schema": nested(64)}, "64 levels"),
         ({"json_schema": {"description": "x" * 200_000}}, "limit is 200000"),
+        ({"json_schema": {"enum": list(range(10_000))}}, "10002 values"),
+        ({"json_schema": {"properties": dict.fromkeys(map(str, range(1001)), True)}}, "1001 keys"),
+        (
+            {"json_schema": {"patternProperties": dict.fromkeys(map(str, range(33)), True)}},
+            "33 pat",
+        ),
+        ({"json_schema": chained(251)}, "1004 levels"),
         ({"json_schema": {}, "stop": ("}",)}, "stop cannot"),
         ({"json_schema": {}, "ignore_eos": True}, "ignore_eos cannot"),
         ({"prompt": chat(tool_choice="required")}, "needs tools"),

@@ -40,8 +40,6 @@ class TextAdapter:
             yield Started(prompt_tokens=prompt_tokens)
             while candidates.unfinished:
                 events = await stream.receive()
-                if plan.grammar is not None and plan.grammar.failure is not None:
-                    raise plan.grammar.failure
                 drawn = [event for event in events if isinstance(event, TokenDrawn)]
                 if first_token_seconds is None and drawn and drawn[0].token is not None:
                     first_token_seconds = time.perf_counter() - arrived

@@ -27,7 +27,7 @@ class Candidate:
         self._stops = StopScanner(plan.stops) if plan.request.stop else None
         self._parser = CallParser(plan.calls) if plan.calls else None
         # Special tokens are left out of the text. Under a grammar they can only be call syntax.
-        self._hidden_ids = frozenset() if plan.grammar else tokenizer.special_ids
+        self._hidden_ids = frozenset() if plan.tokens.new_constraint else tokenizer.special_ids
 
         self._characters_in = 0
         self._characters_out = 0

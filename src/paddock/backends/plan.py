@@ -16,7 +16,7 @@ from paddock.text.grammar import ToolChoice, json_grammar, tool_choice, tool_gra
 from paddock.text.stops import StopStrings
 
 if TYPE_CHECKING:
-    from paddock.text.constraint import Grammar, GrammarCompiler
+    from paddock.text.constraint import GrammarCompiler, GrammarConstraint
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,6 @@ class Plan:
     request: GenerateRequest
     tokens: TokenRequest
     stops: StopStrings
-    grammar: "Grammar | None"
     calls: CallSyntax | None
 
 
@@ -47,7 +46,7 @@ class Planner:
             prompt = prompt.model_copy(update={"template_options": options})
         prompt_ids = self._encode(prompt)
         max_tokens = limits.completion_budget(request, len(prompt_ids), self._info)
-        grammar, calls = self._constrain(schema, choice)
+        constraint, calls = self._constrain(schema, choice)
         tokens = TokenRequest(
             prompt_ids=prompt_ids,
             max_tokens=max_tokens,
@@ -56,9 +55,9 @@ class Planner:
             stop_ids=frozenset() if request.ignore_eos else self._codec.end_ids,
             top_logprobs=request.top_logprobs,
             score_prompt=request.echo and request.top_logprobs is not None,
-            new_constraint=grammar.new_constraint if grammar else None,
+            new_constraint=constraint.copy if constraint else None,
         )
-        return Plan(request, tokens, StopStrings(request.stop), grammar, calls)
+        return Plan(request, tokens, StopStrings(request.stop), calls)
 
     def _encode(self, prompt: Prompt) -> Sequence[int]:
         max_characters = limits.max_prompt_characters(self._info)
@@ -76,14 +75,14 @@ class Planner:
 
     def _constrain(
         self, schema: dict[str, Any] | None, choice: ToolChoice | None
-    ) -> tuple["Grammar | None", CallSyntax | None]:
+    ) -> tuple["GrammarConstraint | None", CallSyntax | None]:
         if choice is None:
             return (None if schema is None else self._compile(json_grammar(schema))), None
         form = self._codec.template.call_format
-        grammar = self._compile(tool_grammar(choice, form, self._codec.tokenizer, schema))
-        return grammar, CallSyntax(form, choice, follows_text=schema is None)
+        constraint = self._compile(tool_grammar(choice, form, self._codec.tokenizer, schema))
+        return constraint, CallSyntax(form, choice, follows_text=schema is None)
 
-    def _compile(self, lark: str) -> "Grammar":
+    def _compile(self, lark: str) -> "GrammarConstraint":
         with self._compiler_lock:
             if self._compiler is None:  # most replicas never need it, so none starts with it
                 from paddock.text.constraint import GrammarCompiler

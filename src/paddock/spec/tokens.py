@@ -14,7 +14,7 @@ class Constraint(Protocol):
     """Limits what one candidate may say. It is called on the engine's thread."""
 
     def allowed(self) -> NDArray[np.bool_] | None:
-        """A mask over the tokenizer's ids, or None when any token may come next."""
+        """A mask over the tokenizer's ids, or None for any token. Raising fails the request."""
 
     def accept(self, token_id: int) -> None: ...
 

@@ -7,9 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddock.errors import InvalidRequestError
+from paddock.text.schemas import MAX_KEYS
 from paddock.text.tokenizer import Tokenizer
 
-_LIMITS = llguidance.LLParserLimits(verbose_errors=False)
+_LIMITS = llguidance.LLParserLimits(max_items_in_row=5 * MAX_KEYS, verbose_errors=False)
+# Forcing works out all the text that a grammar leaves no choice in, at every step and on the
+# engine's thread. Without it, a step costs the same however long that text is.
+_OPTIONS = '%llguidance {"no_forcing": true}\n'
 _MAX_REASON_CHARACTERS = 500
 
 
@@ -22,45 +26,34 @@ class GrammarCompiler:
                 "This model names no end-of-text token, so its output cannot be constrained. "
                 "Set eos_token_id in its generation_config.json."
             )
-        self._end_mask = np.zeros(tokenizer.size, dtype=np.bool_)
-        self._end_mask[list(end_ids)] = True
         self._vocabulary = llguidance.LLTokenizer(
             llguidance.TokenizerWrapper(_Vocabulary(tokenizer, end_ids)), eos_token=sorted(end_ids)
         )
 
-    def compile(self, lark: str) -> "Grammar":
-        matcher = llguidance.LLMatcher(self._vocabulary, lark, log_level=0, limits=_LIMITS)
-        matcher.compute_bitmask()  # some schemas show only now that nothing can satisfy them
-        if matcher.is_error():
-            raise _unusable(matcher)
-        return Grammar(matcher, self._end_mask)
-
-
-class Grammar:
-    """One request's compiled grammar."""
-
-    def __init__(self, start: llguidance.LLMatcher, end_mask: NDArray[np.bool_]) -> None:
-        self._start = start
-        self.end_mask = end_mask
-        self.failure: InvalidRequestError | None = None
-
-    def new_constraint(self) -> "GrammarConstraint":
-        return GrammarConstraint(self, self._start.deep_copy())
+    def compile(self, lark: str) -> "GrammarConstraint":
+        """The constraint before any token. Each candidate takes a `copy`."""
+        matcher = llguidance.LLMatcher(
+            self._vocabulary, _OPTIONS + lark, log_level=0, limits=_LIMITS
+        )
+        start = GrammarConstraint(matcher, self._vocabulary.vocab_size)
+        start.allowed()  # refuses a bad grammar now, before any compute
+        return start
 
 
 class GrammarConstraint:
-    """Never raises on the engine's thread: it ends the candidate and sets `Grammar.failure`."""
-
-    def __init__(self, grammar: Grammar, matcher: llguidance.LLMatcher) -> None:
-        self._grammar = grammar
+    def __init__(self, matcher: llguidance.LLMatcher, vocabulary_size: int) -> None:
         self._matcher = matcher
+        self._size = vocabulary_size
+
+    def copy(self) -> "GrammarConstraint":
+        return GrammarConstraint(self._matcher.deep_copy(), self._size)
 
     def allowed(self) -> NDArray[np.bool_]:
         bias = np.frombuffer(self._matcher.compute_logit_bias(), dtype=np.uint8)
+        # A failed matcher allows end-of-text, which would pass broken JSON off as finished.
         if self._matcher.is_error():
-            self._grammar.failure = _unusable(self._matcher)
-            return self._grammar.end_mask
-        return bias[: len(self._grammar.end_mask)].astype(np.bool_)
+            raise _unusable(self._matcher)
+        return bias[: self._size].astype(np.bool_)
 
     def accept(self, token_id: int) -> None:
         self._matcher.consume_token(token_id)
@@ -76,23 +69,9 @@ class _Vocabulary:
         self.special_token_ids = sorted({*tokenizer.special_ids, *end_ids})
         self.tokens = [tokenizer.token_bytes(i) for i in range(tokenizer.size)]
         self._tokenizer = tokenizer
-        self._special = frozenset(self.special_token_ids)
-        self._id_of_byte = {
-            raw[0]: i
-            for i, raw in enumerate(self.tokens)
-            if len(raw) == 1 and i not in self._special
-        }
-        # Text after a line break gets no leading space from a SentencePiece-style tokenizer.
-        self._lead = "\n" if tokenizer.adds_leading_space else ""
-        self._lead_length = len(tokenizer.encode(self._lead))
 
     def __call__(self, raw: bytes) -> list[int]:
-        """Tokenizes text that the grammar forces, as the model would have written it."""
-        text = self._tokenizer.literals.mark(raw.decode(errors="ignore"))
-        ids = self._tokenizer.encode(self._lead + text)[self._lead_length :]
-        if b"".join(self.tokens[i] for i in ids) == raw and self._special.isdisjoint(ids):
-            return ids
-        return [self._id_of_byte[byte] for byte in raw if byte in self._id_of_byte]
+        return self._tokenizer.encode(raw.decode(errors="replace"))
 
 
 def _unusable(matcher: llguidance.LLMatcher) -> InvalidRequestError:

@@ -9,10 +9,9 @@ from typing import Any
 from paddock.errors import InvalidRequestError
 from paddock.spec.requests import ChatPrompt, Tool
 from paddock.text.call_formats import CallFormat
-from paddock.text.checks import check_nesting, check_unicode
+from paddock.text.schemas import check_schema
 from paddock.text.tokenizer import Tokenizer
 
-MAX_SCHEMA_CHARACTERS = 200_000
 MAX_TOOLS = 128
 
 # Room to indent, but not to write whitespace for ever.
@@ -110,20 +109,8 @@ def tool_grammar(
 
 
 def _json_rule(schema: dict[str, Any]) -> str:
-    check_nesting(schema, "The JSON schema")
-    try:
-        text = json.dumps(
-            schema | {"x-guidance": _JSON_OPTIONS}, ensure_ascii=False, allow_nan=False
-        )
-    except ValueError:
-        raise InvalidRequestError("The JSON schema holds a number that is not finite.") from None
-    if len(text) > MAX_SCHEMA_CHARACTERS:
-        raise InvalidRequestError(
-            f"The JSON schema has {len(text)} characters, and the limit is "
-            f"{MAX_SCHEMA_CHARACTERS}. Move repeated parts into $defs."
-        )
-    check_unicode(text, "The JSON schema")
-    return f"%json {text}"
+    check_schema(schema)
+    return "%json " + json.dumps(schema | {"x-guidance": _JSON_OPTIONS}, ensure_ascii=False)
 
 
 def _arguments_schema(tool: Tool) -> dict[str, Any]:
