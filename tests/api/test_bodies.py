@@ -49,7 +49,8 @@ def test_a_compressed_body_is_read_up_to_the_limit(front, encoding):
     compress = COMPRESSORS[encoding]
     assert status(compress(padded(LIMIT))) == 200
     assert status(compress(padded(LIMIT + 1))) == 413
-    assert status(compress(padded(LIMIT // 2)) * 200) == 413
+    assert status(compress(padded(LIMIT * 10))) == 413
+    assert status(compress(padded(100)) + compress(b"")) == 400
     assert status(compress(padded(100))[:-9]) == 400
     assert status(padded(100)) == 400
 

@@ -14,7 +14,7 @@ def test_health_describes_the_default_model(front):
     health = front.http.get("/health").json()
     assert (health["max_tokens"], health["max_decisions"], health["max_queue"]) == (512, 64, 4)
     assert (health["model"]["reserved_gib"], health["model"]["kv_pages_in_use"]) == (0.5, 3)
-    assert front.http.get("/ready").status_code == 200
+    assert front.http.get("/ready").status_code == front.http.head("/ready").status_code == 200
 
 
 def test_before_any_model_serves_only_health_is_well():

@@ -43,6 +43,7 @@ def test_the_backend_hears_whether_the_reply_is_streamed(front):
         {"user": "u", "metadata": {"a": "b"}, "store": False, "service_tier": "auto"},
         {"temperature": None, "tools": None, "stop": None, "audio": None, "unheard_of": None},
         {"top_k": -1, "stop": [""], "tools": [], "modalities": ["text"], "logprobs": False},
+        {"min_tokens": 0, "typical_p": 1.0, "echo": False},
         {"response_format": {"type": "text"}, "model": "org/model", "top_logprobs": 0},
     ],
 )
@@ -58,6 +59,7 @@ def test_harmless_parameters_change_nothing(front, fields):
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"functions": [{"name": "f"}]}, "functions"),
         ({"web_search_options": {}}, "web_search_options"),
+        ({"min_tokens": 5}, "min_tokens"),
         ({"temperature": -1}, "temperature"),
         ({"top_k": -2}, "top_k"),
         ({"n": 65}, "n"),

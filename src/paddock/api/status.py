@@ -13,6 +13,7 @@ router = APIRouter(tags=["Operations"])
 _GIB = 1024**3
 
 
+@router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health(context: RequestContext) -> Health:
     """The server's limits and its default model. Answers 200 whenever the server is up."""
@@ -30,6 +31,7 @@ async def health(context: RequestContext) -> Health:
     )
 
 
+@router.head("/ready", include_in_schema=False)
 @router.get("/ready")
 async def ready(context: RequestContext) -> dict[str, bool]:
     """200 while the models serve, and 503 before and after."""

@@ -1,7 +1,6 @@
 """Reads a request's whole body, within limits, before any route sees it."""
 
-import gzip
-import io
+import contextlib
 import sys
 import zlib
 
@@ -14,6 +13,8 @@ if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
+
+_GZIP = 16 + zlib.MAX_WBITS
 
 
 class BoundedBody:
@@ -64,19 +65,18 @@ class BoundedBody:
 
 def _decompress(data: bytearray, encoding: str, max_bytes: int) -> bytes:
     """Stops after `max_bytes` of output, however much more there is."""
-    try:
-        match encoding.strip().lower():
-            case "" | "identity":
-                return bytes(data)
-            case "gzip":
-                with gzip.open(io.BytesIO(data)) as members:
-                    return members.read(max_bytes)
-            case "zstd":
-                with zstd.open(io.BytesIO(data)) as frames:
-                    return frames.read(max_bytes)
-    except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
-        raise InvalidRequestError(f"The request body is not valid {encoding} data.") from error
-    raise UnsupportedBodyError("The body's Content-Encoding must be gzip, zstd or none.")
+    encoding = encoding.strip().lower()
+    if encoding in ("", "identity"):
+        return bytes(data)
+    if encoding not in ("gzip", "zstd"):
+        raise UnsupportedBodyError("The body's Content-Encoding must be gzip, zstd or none.")
+    reader = zlib.decompressobj(_GZIP) if encoding == "gzip" else zstd.ZstdDecompressor()
+    with contextlib.suppress(zlib.error, zstd.ZstdError):
+        body = reader.decompress(data, max_bytes)
+        # One frame only: a body of many tiny ones would hold the event loop for seconds.
+        if len(body) == max_bytes or (reader.eof and not reader.unused_data):
+            return body
+    raise InvalidRequestError(f"The request body is not one complete {encoding} frame.")
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

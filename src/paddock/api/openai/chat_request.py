@@ -22,6 +22,9 @@ ToolChoice = Annotated[
 
 class ChatRequest(Parameters):
     harmless_at: ClassVar[Mapping[str, Any]] = {
+        **Parameters.harmless_at,
+        "best_of": 1,
+        "echo": False,
         "function_call": "none",
         "functions": [],
         "modalities": ["text"],

@@ -29,7 +29,7 @@ def _read_prompts(value: Any) -> list[TextPrompt | TokenPrompt]:
 
 
 class CompletionRequest(Parameters):
-    harmless_at: ClassVar[Mapping[str, Any]] = {"suffix": ""}
+    harmless_at: ClassVar[Mapping[str, Any]] = {**Parameters.harmless_at, "suffix": ""}
 
     prompt: Annotated[
         list[TextPrompt | TokenPrompt],

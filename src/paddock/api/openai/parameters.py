@@ -1,6 +1,7 @@
 """The parameters that chat and completion requests share."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
@@ -31,6 +32,15 @@ class Parameters(Fields, Sampling):
             "user",
         }
     )
+    # Clients written for other servers send those servers' defaults.
+    harmless_at: ClassVar[Mapping[str, Any]] = {
+        "length_penalty": 1,
+        "min_tokens": 0,
+        "skip_special_tokens": True,
+        "stop_token_ids": [],
+        "typical_p": 1,
+        "use_beam_search": False,
+    }
 
     model: str | None = Field(default=None, max_length=1024)
     n: int = Field(default=1, ge=1, le=MAX_CANDIDATES)
