@@ -1,5 +1,7 @@
 """Tiny random checkpoints, saved by transformers."""
 
+from contextlib import contextmanager
+
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from paddock.prepare.corpus import calibration_texts
@@ -47,6 +49,16 @@ def make_checkpoint(folder, architecture="llama", *, dtype="bfloat16", shard_siz
         tokenizer_object=_train_tokenizer(), eos_token="<|im_end|>", chat_template=CHATML
     ).save_pretrained(folder)
     return folder
+
+
+@contextmanager
+def edit_weights(checkpoint):
+    from safetensors.torch import load_file, save_file
+
+    path = checkpoint / "model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    yield weights
+    save_file(weights, path, metadata={"format": "pt"})
 
 
 def make_artifact(checkpoint, out, quantization="q8", **options):

@@ -46,14 +46,14 @@ def plan_budget(
     if pages * page > spare:
         raise OutOfMemoryError(
             f"The model needs {_megabytes(weight_bytes + pages * page + _PROCESS_BYTES)} MB of "
-            f"memory ({_megabytes(weight_bytes)} for weights, {_megabytes(pages * page)} for the KV "
-            f"cache, {_megabytes(_PROCESS_BYTES)} to run), and {available_bytes // _MB} MB is "
+            f"memory ({_megabytes(weight_bytes)} for weights, {_megabytes(pages * page)} for the "
+            f"KV cache, {_megabytes(_PROCESS_BYTES)} to run), and {available_bytes // _MB} MB is "
             "available. Lower --kv-cache-mb, free some memory or choose a smaller model."
         )
     if pages < context_pages:
         warnings.append(
-            f"The KV cache ({_megabytes(pages * page)} MB) holds {pages * PAGE_TOKENS} tokens, fewer "
-            f"than --max-context ({context}), and longer requests will be refused. Raise "
+            f"The KV cache ({_megabytes(pages * page)} MB) holds {pages * PAGE_TOKENS} tokens, "
+            f"fewer than --max-context ({context}), and longer requests will be refused. Raise "
             f"--kv-cache-mb to {_megabytes(context_pages * page)}, or lower --max-context."
         )
     return Budget(context, pages, tuple(warnings))

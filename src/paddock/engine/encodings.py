@@ -32,7 +32,7 @@ def fuse(op: Linear, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
 def rotate(rows: Floats, rotation: int) -> Floats:
     """Pads to whole blocks, and applies a Hadamard transform to each run of `rotation` values."""
     padded = _pad(rows, 1, BLOCK_DEPTH)
-    rotated = padded.reshape(-1, BLOCK_DEPTH) @ _hadamard(BLOCK_DEPTH)
+    rotated: Floats = padded.reshape(-1, BLOCK_DEPTH) @ _hadamard(BLOCK_DEPTH)
     if rotation > BLOCK_DEPTH:
         blocks = rotation // BLOCK_DEPTH
         rotated = _hadamard(blocks) @ rotated.reshape(-1, blocks, BLOCK_DEPTH)

@@ -19,7 +19,7 @@ _RUN = 256
 
 
 class Sampler:
-    """Each draw is a hash of the seed, the candidate and the position, so no other work moves it."""
+    """Each draw is a hash of the seed, the candidate and the position, and of nothing else."""
 
     def __init__(
         self,

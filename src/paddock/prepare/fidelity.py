@@ -33,7 +33,7 @@ class _Softmax:
 
     @property
     def normaliser(self) -> NDArray[np.float64]:
-        return self.largest + np.log(self.total)
+        return np.log(self.total) + self.largest.astype(np.float64)
 
 
 class FidelityMeter:

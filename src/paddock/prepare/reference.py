@@ -1,4 +1,4 @@
-"""Runs a graph in plain float32, an operation at a time. It shares no arithmetic with the kernels."""
+"""Runs a graph in plain float32, an op at a time. It shares no arithmetic with the kernels."""
 
 from collections.abc import Mapping
 

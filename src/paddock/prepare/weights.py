@@ -28,7 +28,8 @@ class Weights:
                 'embeddings. Save the model with its head, or set "tie_word_embeddings": true.'
             )
         self.parameters = 0
-        for name, expected in graph.tensor_shapes():
+        shapes = dict(graph.tensor_shapes())
+        for name, expected in shapes.items():
             stored = self._stand_ins.get(name, name)
             if (shape := checkpoint.shape(stored)) != expected:
                 raise CheckpointError(
@@ -37,6 +38,12 @@ class Weights:
                 )
             if not (tied and name == pair[1]):
                 self.parameters += math.prod(shape)
+        for name in checkpoint:
+            if name.startswith("model.layers.") and name not in shapes and "rotary" not in name:
+                raise CheckpointError(
+                    f"The checkpoint has the tensor {name!r:.200}, which the model in config.json "
+                    "would ignore. Use the config.json that was saved with these weights."
+                )
 
     def stored(self, name: str, rows: slice | None = None) -> NDArray[Any]:
         return self._checkpoint.read(self._stand_ins.get(name, name), rows)

@@ -1,0 +1,172 @@
+#include <cstring>
+
+#include "testing.h"
+
+namespace paddock {
+namespace {
+
+struct Case {
+  Encoding encoding;
+  Output output;
+  int rows, width, rotation, scale_group;
+  bool normed;
+};
+
+constexpr int kPanels = 3, kColumns = kPanels * kPanelColumns;
+constexpr float kEpsilon = 1e-5f;
+
+// Random stored weights, and what they stand for.
+struct Weights {
+  Weights(Encoding encoding, int depth, std::mt19937& random) : values(size_t(kColumns) * depth) {
+    const int size = encoding == Encoding::kBf16 ? 2 : 1, per_cell = kCellBytes / size;
+    bytes.resize(values.size() * size);
+    const std::vector<float> normal = random_floats(values.size(), random);
+    for (int column = 0; column < kColumns; ++column) {
+      for (int k = 0; k < depth; ++k) {
+        const int line = (column / kPanelColumns * depth + k) / per_cell;
+        uint8_t* at =
+            &bytes[line * kLineBytes + column % kPanelColumns * kCellBytes + k % per_cell * size];
+        float& value = values[column * depth + k];
+        if (encoding == Encoding::kBf16) {
+          std::memcpy(at, reinterpret_cast<const char*>(&normal[column * depth + k]) + 2, 2);
+          std::memcpy(reinterpret_cast<char*>(&value) + 2, at, 2);
+        } else {
+          // The first columns are all extremes, which would saturate a 16-bit sum.
+          value = column == 0 ? 127 : column == 1 ? -128 : int(random() % 256) - 128;
+          *at = uint8_t(value + 128);
+        }
+      }
+    }
+  }
+
+  std::vector<uint8_t> bytes;
+  std::vector<float> values;
+};
+
+// What the weights should multiply, and how far each value may be from it on the kernels.
+struct Input {
+  std::vector<double> values, errors;
+};
+
+Input reference_input(const LinearArgs& args, const float* row) {
+  std::vector<double> x(row, row + args.width);
+  if (args.norm) {
+    double squares = 0;
+    for (const double value : x) squares += value * value;
+    for (int k = 0; k < args.width; ++k) {
+      x[k] *= args.norm[k] / std::sqrt(squares / args.width + kEpsilon);
+    }
+  }
+  x.resize(args.depth);
+  Input input{x, std::vector<double>(args.depth, 1e-5)};
+  if (args.encoding == Encoding::kBf16) return input;
+  for (int k = 0; k < args.depth; ++k) {
+    input.values[k] = 0;
+    for (int j = 0; j < args.rotation; ++j) {
+      input.values[k] += x[k - k % args.rotation + j] * (__builtin_parity(j & k) ? -1 : 1);
+    }
+  }
+  for (int start = 0; start < args.depth; start += args.scale_group) {
+    double step = 1e-30;
+    for (int k = start; k < start + args.scale_group; ++k) {
+      step = std::max(step, std::abs(input.values[k]) / 127);
+    }
+    for (int k = start; k < start + args.scale_group; ++k) {
+      const double exact = input.values[k] / step, rounded = std::round(exact);
+      // Only a value next to a tie may round the other way.
+      input.errors[k] = step * (std::abs(exact - rounded) > 0.499 ? 1.001 : 1e-4);
+      input.values[k] = rounded * step;
+    }
+  }
+  return input;
+}
+
+void check_row(const LinearArgs& args, const Weights& weights, const float* source,
+               const float* before, const float* after) {
+  const Input input = reference_input(args, source);
+  double sums[kColumns] = {}, errors[kColumns] = {};
+  for (int c = 0; c < kColumns; ++c) {
+    for (int k = 0; k < args.depth; ++k) {
+      const double weight =
+          weights.values[c * args.depth + k] * (args.column_scales ? args.column_scales[c] : 1);
+      sums[c] += weight * input.values[k];
+      errors[c] += std::abs(weight) * input.errors[k];
+    }
+    sums[c] += args.bias[c];
+    errors[c] += 1e-5;
+  }
+  for (int c = 0; c < kColumns && args.output != Output::kSwiGlu; ++c) {
+    const double kept = args.output == Output::kAdd ? before[c] : 0;
+    expect_near(after[c], kept + sums[c], errors[c], "linear");
+  }
+  for (int c = 0; c < kColumns / 2 && args.output == Output::kSwiGlu; ++c) {
+    const int gate = c / 16 * kPanelColumns + c % 16, up = gate + 16;
+    expect_near(
+        after[c], sums[gate] / (1 + std::exp(-sums[gate])) * sums[up],
+        1.2 * errors[gate] * (std::abs(sums[up]) + errors[up]) + errors[up] * std::abs(sums[gate]),
+        "swiglu");
+  }
+}
+
+void check(const Kernels& kernels, const Case& test, std::mt19937& random) {
+  const int depth = round_up(test.width, kBlockDepth);
+  const Weights weights(test.encoding, depth, random);
+  const std::vector<float> norm = random_floats(test.width, random);
+  const std::vector<float> bias = random_floats(kColumns, random);
+  std::vector<float> scales = random_floats(kColumns, random);
+  for (float& scale : scales) scale *= 1e-4f;
+  Rows source(test.rows, test.width, random);
+  // Rotation turns this row into equal values, so all of them round to 127.
+  for (int k = 0; k < test.width; ++k) source.at(0, k) = k % std::max(test.rotation, 1) == 0;
+  Rows before(test.rows, test.output == Output::kSwiGlu ? kColumns / 2 : kColumns, random);
+  Rows together = before, alone = before;
+
+  LinearArgs args{source.matrix(),
+                  together.matrix(),
+                  test.output,
+                  test.width,
+                  test.normed ? norm.data() : nullptr,
+                  kEpsilon,
+                  test.encoding,
+                  weights.bytes.data(),
+                  kPanels,
+                  depth,
+                  bias.data(),
+                  test.encoding == Encoding::kBf16 ? nullptr : scales.data(),
+                  test.rotation,
+                  test.scale_group};
+  Executor many(kernels, 3), one(kernels, 1);
+  Step step{std::vector<Token>(test.rows), {}};
+  Linear(args).run(many, step);
+  step.tokens.resize(1);
+  for (int row = 0; row < test.rows; ++row) {
+    check_row(args, weights, &source.at(row, 0), &before.at(row, 0), &together.at(row, 0));
+    args.source = source.matrix(row);
+    args.target = alone.matrix(row);
+    Linear(args).run(one, step);
+  }
+  expect(together.values == alone.values, "a row's result depends on its batch");
+
+  for (const float poison : {NAN, INFINITY}) {
+    args.source.data[test.width - 1] = poison;
+    Linear(args).run(one, step);
+    expect(!std::isfinite(args.target.data[0]), "a value that is not finite was lost");
+  }
+}
+
+}  // namespace
+
+void test_linear(const Kernels& kernels) {
+  std::mt19937 random(1);
+  for (const Encoding encoding : {Encoding::kInt8, Encoding::kBf16}) {
+    for (int rows = 1; rows <= kTileRows + 1; ++rows) {
+      check(kernels, {encoding, Output(rows % 3), rows, 192, 64, rows % 2 ? 192 : 64, rows > 6},
+            random);
+    }
+    check(kernels, {encoding, Output::kAdd, 29, 100, 128, 64, true}, random);
+    check(kernels, {encoding, Output::kSwiGlu, 5, 512, 256, 128, false}, random);
+    check(kernels, {encoding, Output::kStore, 75, 8192, 64, 8192, false}, random);
+  }
+}
+
+}  // namespace paddock

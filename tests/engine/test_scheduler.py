@@ -1,0 +1,135 @@
+"""The scheduler and the prefix tree, with no model: a page holds the prefixes written to it."""
+
+import random
+
+import pytest
+
+from paddock.engine.prefix_tree import PrefixTree
+from paddock.engine.scheduler import Scheduler, Sequence
+
+PAGE = 8
+
+
+class Simulation:
+    def __init__(self, pages=100, step_tokens=32):
+        self.scheduler = Scheduler(PrefixTree(pages, PAGE), step_tokens)
+        self.step_tokens = step_tokens
+        self.memory = [[None] * PAGE for _ in range(pages)]
+        self.final_lengths = {}
+        self.finished = []
+        self.computed = 0
+
+    def add(self, tokens, new_tokens=0):
+        sequence = Sequence(list(tokens), len(tokens) - 1)
+        self.final_lengths[sequence] = len(tokens) + new_tokens
+        self.scheduler.add(sequence)
+        return sequence
+
+    def step(self):
+        batch = self.scheduler.schedule()
+        assert 0 < sum(chunk.end - chunk.start for chunk in batch.chunks) <= self.step_tokens
+        for source, target in batch.copies:
+            self.memory[target] = list(self.memory[source])
+        for chunk in batch.chunks:
+            self.computed += chunk.end - chunk.start
+            for at in range(chunk.start, chunk.end):
+                page = chunk.sequence.pages[at // PAGE]
+                self.memory[page][at % PAGE] = chunk.sequence.tokens[: at + 1]
+        for chunk in batch.chunks:
+            self.scheduler.commit(chunk)
+            for at in range(chunk.end):
+                page = chunk.sequence.pages[at // PAGE]
+                assert self.memory[page][at % PAGE] == chunk.sequence.tokens[: at + 1]
+        for sequence in (chunk.sequence for chunk in batch.chunks if chunk.outputs):
+            if len(sequence.tokens) == self.final_lengths[sequence]:
+                self.scheduler.remove(sequence)
+                self.finished.append(sequence)
+            else:
+                sequence.first_output = sequence.computed
+                sequence.tokens.append(len(self.finished) % 2)
+        return batch
+
+    @property
+    def is_busy(self):
+        return bool(self.scheduler.running or self.scheduler.waiting)
+
+    def run(self):
+        while self.is_busy:
+            self.step()
+        assert self.scheduler.tree.in_use == 0
+
+
+def test_candidates_compute_their_prompt_once_and_share_its_pages():
+    simulation = Simulation()
+    candidates = [simulation.add(range(100), new_tokens=3) for _ in range(8)]
+    while simulation.scheduler.waiting:
+        simulation.step()
+    assert len({tuple(candidate.pages[:12]) for candidate in candidates}) == 1
+    simulation.run()
+    assert simulation.computed == 99 + 8 * (1 + 3)
+
+
+def test_questions_share_a_state_that_ends_in_mid_page():
+    simulation = Simulation()
+    for question in range(5):
+        simulation.add([*range(61), *[1000 + question] * 10])
+    simulation.run()
+    assert simulation.computed == 61 + 5 * 10
+
+
+def test_a_later_turn_reuses_the_prompt_and_the_reply():
+    simulation = Simulation()
+    first = simulation.add(range(30), new_tokens=7)
+    simulation.run()
+    second = simulation.add([*first.tokens, 500, 501])
+    simulation.run()
+    assert (first.cached_tokens, second.cached_tokens) == (0, 37)
+
+
+def test_the_least_recently_used_text_is_evicted_from_its_end():
+    simulation = Simulation(pages=8)
+    old, recent = list(range(32)), list(range(100, 124))
+    for tokens in (old, recent, range(200, 224)):
+        simulation.add(tokens)
+        simulation.run()
+    tree = simulation.scheduler.tree
+    assert (tree.match(old, 32).length, tree.match(recent, 24).length) == (16, 24)
+
+
+def test_a_long_prompt_does_not_stall_a_reply():
+    simulation = Simulation()
+    reply = simulation.add([1, 2], new_tokens=20)
+    simulation.step()
+    long = simulation.add(range(300))
+    while long not in simulation.finished:
+        assert reply in [chunk.sequence for chunk in simulation.step().chunks]
+
+
+def test_small_requests_do_not_starve_one_that_needs_the_whole_pool():
+    simulation = Simulation(pages=8)
+    simulation.add([1] * 10, new_tokens=5)
+    large = simulation.add(range(100, 164))
+    for round_number in range(10):
+        simulation.add([200 + round_number] * 10, new_tokens=5)
+        simulation.step()
+    assert simulation.finished[1] is large
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_sequence_always_reads_its_own_text(seed):
+    chance = random.Random(seed)
+    simulation = Simulation(chance.randint(10, 30), step_tokens=chance.choice([1, 5, 32]))
+    texts, cancelled = [[0]], 0
+    for _ in range(30):
+        tokens = chance.choice(texts)[: chance.randint(0, 40)]
+        texts.append(tokens + chance.choices([0, 1], k=chance.randint(1, 20)))
+        simulation.add(texts[-1], new_tokens=chance.randint(0, 20))
+        for _ in range(chance.randint(0, 8)):
+            if simulation.is_busy:
+                simulation.step()
+        live = [*simulation.scheduler.running, *simulation.scheduler.waiting]
+        if live and chance.random() < 0.2:
+            simulation.scheduler.remove(chance.choice(live))
+            cancelled += 1
+    simulation.run()
+    assert len(simulation.finished) == 30 - cancelled
