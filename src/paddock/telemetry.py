@@ -18,7 +18,7 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 _PRIVATE_FIELDS = frozenset(
     {"api_key", "authorization", "secret", "token", "prompt", "messages", "state", "text"}
 )
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def get_logger(name: str) -> structlog.stdlib.BoundLogger:
@@ -57,8 +57,8 @@ def configure_logging(level: LogLevel = "info", style: LogFormat = "console") ->
 
 
 def printable(text: str) -> str:
-    """Spell out the control characters that a terminal would obey, but for tab and newline."""
-    return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    """Spell out what a terminal would obey or could not show. Tabs and newlines stay."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class _CurrentStderr(logging.Handler):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
+import psutil
 import pytest
 
 from tests.support.processes import children, has_ended
@@ -31,9 +32,13 @@ def get(server, path):
     return httpx2.get(server.url + path, timeout=120, trust_env=False)
 
 
+def post(server, path, body):
+    return httpx2.post(server.url + path, json=body, timeout=120, trust_env=False)
+
+
 def complete(server, **fields):
     body = {"model": "default", "prompt": "Hello", "max_tokens": 2, "ignore_eos": True, **fields}
-    return httpx2.post(f"{server.url}/v1/completions", json=body, timeout=120, trust_env=False)
+    return post(server, "/v1/completions", body)
 
 
 @contextmanager
@@ -64,6 +69,7 @@ def partial_files(home):
 
 def test_several_models_are_served_and_described(tiny_checkpoint, tiny_artifact, tmp_path):
     first = shutil.copytree(tiny_checkpoint, tmp_path / "first")
+    (first / "chat_template.jinja").unlink()  # no stage needs one
     flags = ("--model", tiny_artifact, *SMALL, "--stress-requests", 2)
     with running_server(first, *flags, home=tmp_path / "home") as server:
         health = get(server, "/health").json()
@@ -77,13 +83,19 @@ def test_several_models_are_served_and_described(tiny_checkpoint, tiny_artifact,
         output = server.output()
         assert f"Home folder: {tmp_path / 'home'}" in output
         assert f"paddock chat --url {server.url}" in output
-        assert output.count("fidelity: mean KL") == output.count("0 of 2 requests failed") == 2
+        assert output.count("fidelity: mean KL") == output.count("2 passed, 0 failed") == 2
         assert "Hello" not in output
 
-        replicas = children(of=server.process.pid)
-        assert len(replicas) == 2
+        assert len(children(of=server.process.pid)) == 2
+        chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+        for name, status in (("default", 400), (str(tiny_artifact), 200)):
+            assert (
+                post(server, "/v1/chat/completions", chat | {"model": name}).status_code == status
+            )
+        descendants = psutil.Process(server.process.pid).children(recursive=True)
         server.process.terminate()
-        assert_ended_cleanly(server, *replicas)
+        assert_ended_cleanly(server)
+        assert [each for each in descendants if each.is_running()] == []  # not even as zombies
 
 
 def test_ctrl_c_lets_requests_finish_and_turns_new_ones_away(tiny_artifact, tmp_path):

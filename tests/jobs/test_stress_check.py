@@ -38,7 +38,8 @@ async def test_a_request_past_the_time_limit_is_cancelled_and_not_measured(monke
     monkeypatch.setattr(stage, "REQUEST_SECONDS", 0.01)
     backend = ScriptedBackend()
     backend.go_on.clear()
-    report = await stress_check(backend, Workload(), 1, print)
+    report = await stress_check(backend, Workload(), 5, print)
+    assert len(backend.requests) == report.requests == 1
     assert "No answer" in report.failures[0]
     assert (report.mean, report.percentiles, backend.active) == (None, None, 0)
 

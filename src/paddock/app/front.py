@@ -79,7 +79,7 @@ class _Front:
         pipeline = Pipeline(
             self._runtime, self._home, settings.engine, settings.stress_requests, self._observer
         )
-        # One at a time: each takes every core, and sizes its cache by the memory that is left.
+        # One at a time, since quantizing and the stress check each take every core.
         for model, name in assign_ids(settings.model).items():
             service = await pipeline.bring_up(name, Recipe.of(model, settings))
             aliases = () if self._fleet.deployments() else (DEFAULT_ALIAS,)

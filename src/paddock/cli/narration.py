@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 
@@ -21,8 +21,14 @@ _DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 class _Terminal(Console):
+    """A closed pipe, or a log file on a full disk, is no reason to stop serving."""
+
     def on_broken_pipe(self) -> None:
-        self.quiet = True  # `paddock run | head` is no reason to stop serving
+        self.quiet = True
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        with suppress(OSError):
+            super().print(*objects, **options)
 
 
 class StageNarrator:
@@ -69,7 +75,8 @@ class StageNarrator:
         self._display.clear()
         work = report.workload
         self._say(
-            f"  stress check: {len(report.failures)} of {report.requests} requests failed "
+            f"  stress check: {report.requests - len(report.failures)} passed, "
+            f"{len(report.failures)} failed "
             f"({work.input_tokens:,} tokens in, {work.best_of} x {work.output_tokens} out)"
         )
         if report.mean is not None and report.percentiles is not None:
@@ -77,8 +84,7 @@ class StageNarrator:
             self._say(f"  seconds a request: mean {report.mean:.2f}, {ranks}")
 
     def _say(self, text: str, style: str | None = None) -> None:
-        with suppress(OSError):  # such as a log file on a full disk
-            self._console.print(printable(text), style=style)
+        self._console.print(printable(text), style=style)
 
 
 class ServerNarrator(StageNarrator):

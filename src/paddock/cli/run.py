@@ -14,7 +14,7 @@ def run(
     models: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="MODEL...",
+            metavar="MODEL",
             help="Hub ids or folders. The first is the default model.",
             show_default=False,
         ),

@@ -93,6 +93,7 @@ async def stress_check(
                 f"No answer in {REQUEST_SECONDS:g} s. "
                 "Use a smaller model, or skip the check with --stress-requests 0."
             )
+            break  # the rest would keep the user waiting as long again, for the same verdict
     progress(Progress(task="stress check", done=requests, total=requests))
     return StressReport.of(workload, seconds, failures)
 

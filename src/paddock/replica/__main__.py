@@ -29,7 +29,7 @@ async def _serve(parent: Parent) -> None:
     handle = ReplicaServer(backend, parent.order["secret"]).handle
     try:
         path = _private_socket_path()
-        parent.before_orphaned_exit(lambda: shutil.rmtree(path.parent, ignore_errors=True))
+        parent.before_ending(lambda: shutil.rmtree(path.parent, ignore_errors=True))
         server = await asyncio.start_unix_server(handle, path, backlog=128)
     except OSError as error:
         raise ConfigurationError(

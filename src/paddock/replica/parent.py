@@ -1,17 +1,19 @@
 """A child process's side of the pipes to the process that started it.
 
-Standard input brings one line of JSON, the order, and then stays open for as long as the parent
-lives. Standard output takes JSON lines back. Standard error takes logs and stray output.
+Standard input brings one line of JSON, the order, and then stays open for as long as the child
+may live. Standard output takes JSON lines back. Standard error takes logs and stray output.
 """
 
 import faulthandler
 import json
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
+
+import psutil
 
 from paddock.errors import OutOfMemoryError, PaddockError
 
@@ -35,8 +37,8 @@ class Parent:
             self._replies.write(json.dumps(message) + "\n")
             self._replies.flush()
 
-    def before_orphaned_exit(self, cleanup: Callable[[], None]) -> None:
-        """Do what the parent would have done, had it not been killed."""
+    def before_ending(self, cleanup: Callable[[], None]) -> None:
+        """It runs when the parent stops this process, or dies."""
         self._cleanups.append(cleanup)
 
     def _end_with_parent(self) -> None:
@@ -46,11 +48,16 @@ class Parent:
         self._end()
 
     def _end(self) -> NoReturn:
-        for cleanup in self._cleanups:
-            cleanup()
-        if os.getpgrp() == os.getpid():
-            os.killpg(os.getpid(), signal.SIGKILL)  # with any programs that this one started
-        os._exit(1)
+        try:
+            for cleanup in self._cleanups:
+                cleanup()
+            descendants = psutil.Process().children(recursive=True)
+            for process in descendants:
+                with suppress(psutil.Error):
+                    process.kill()
+            psutil.wait_procs(descendants, timeout=0.5)  # a container may have nobody to reap them
+        finally:
+            os._exit(0)
 
 
 def run_child(work: Callable[[Parent], None]) -> NoReturn:

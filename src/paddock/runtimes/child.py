@@ -17,6 +17,7 @@ from paddock.telemetry import get_logger
 KEPT_OUTPUT_LINES = 40
 _MAX_KEPT_LINE = 500
 _MAX_LINE_BYTES = 16 << 20
+_STOP_SECONDS = 1.0
 _STRAGGLER_SECONDS = 5.0
 _LEVELS = logging.getLevelNamesMapping()
 
@@ -84,9 +85,14 @@ class Child:
             return f"was ended by signal {-status}"
 
     async def stop(self) -> None:
-        """Children keep nothing that needs saving, so they are simply killed."""
-        if not self._life.done():
-            self._kill_group()
+        """Closing its input ends a child as the front's death would. A stuck one is killed."""
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+        try:
+            await asyncio.wait([self._life], timeout=_STOP_SECONDS)
+        finally:
+            if not self._life.done():
+                self._kill_group()
         await self.wait()
 
     async def _follow(self) -> int:
