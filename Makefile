@@ -1,0 +1,63 @@
+# Every target does its own set-up, in .venv.
+
+MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+PYTHON ?= python3
+# Passed on to the program that the target runs, as in `make run ARGS="--port 9000"`.
+ARGS ?=
+
+BIN := .venv/bin
+NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
+PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: run test test-fast verify lint format bench clean
+
+run: .venv/.paddock ## Serve MODEL
+	$(BIN)/paddock run $(MODEL) $(ARGS)
+
+test: .venv/.paddock .venv/.dev ## Everything but the long checks
+	$(BIN)/pytest -m "not verify" $(ARGS)
+
+test-fast: .venv/.paddock .venv/.dev ## Only tests that need no real model, server or compiler
+	$(BIN)/pytest -m "not verify and not slow" $(ARGS)
+
+verify: .venv/.paddock .venv/.dev ## The long checks: the 1.7B model, overload, sanitizers
+	$(BIN)/pytest -m verify $(ARGS)
+
+lint: .venv/.paddock .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix --quiet
+	$(BIN)/ruff format
+	clang-format -i $(filter %.h %.cpp,$(NATIVE_SOURCES))
+
+bench: .venv/.paddock ## Paddock against OpenVINO GenAI and llama.cpp
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv build dist
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	  echo "Paddock needs Python 3.11 or newer. Name one, as in: make run PYTHON=python3.12"; \
+	  exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/.paddock: pyproject.toml $(NATIVE_SOURCES) | $(BIN)/pip
+	@command -v $(CXX) >/dev/null || { \
+	  echo "Paddock compiles its kernels, and found no C++ compiler. Install one:"; \
+	  echo "  Debian, Ubuntu, WSL:  sudo apt install g++ python3-dev"; \
+	  echo "  Fedora:               sudo dnf install gcc-c++ python3-devel"; \
+	  echo "  macOS:                xcode-select --install"; \
+	  exit 1; }
+	@echo "Building and installing Paddock in .venv"
+	@$(PIP_INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | .venv/.paddock
+	@echo "Installing the test and lint tools"
+	@$(PIP_INSTALL) --editable '.[dev]'
+	@touch $@
