@@ -11,7 +11,8 @@ from pydantic import Field, NonNegativeInt, ValidationError, model_validator
 
 from paddock.errors import ArtifactError
 from paddock.spec.base import Record
-from paddock.spec.preparation import Fidelity, Quantization
+from paddock.spec.preparation import Fidelity
+from paddock.spec.variants import ArtifactBackend, StoredQuantization
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "paddock-artifact.json"
@@ -31,9 +32,10 @@ class ArtifactInfo(Record):
     revision: str
     architecture: str
     parameters: int
-    quantization: Quantization
+    backend: ArtifactBackend = "native"  # for the others, the files are a Hugging Face checkpoint
+    quantization: StoredQuantization
     quantizer_version: int
-    fidelity: Fidelity
+    fidelity: Fidelity | None  # None: not measured
 
 
 class FileEntry(Record):
@@ -67,6 +69,8 @@ class Manifest(Record):
 
     @model_validator(mode="after")
     def _arrays_lie_inside_the_weights(self) -> Self:
+        if self.info.backend != "native" and not self.tensors:
+            return self
         if WEIGHTS_FILE not in self.files:
             raise ValueError(f"{WEIGHTS_FILE} is not listed")
         size = self.files[WEIGHTS_FILE].size

@@ -3,8 +3,9 @@
 import errno
 import hashlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,13 +48,17 @@ class ArtifactWriter:
             _check_replaceable(self._out, new_files=None)
             self._staging = Staging(self._out)
             stack.callback(self._staging.close)
-            self._weights = _HashedFile(self._staging.folder / WEIGHTS_FILE)
-            stack.callback(self._weights.close)
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
+
+    @cached_property
+    def _weights(self) -> "_HashedFile":
+        weights = _HashedFile(self._staging.folder / WEIGHTS_FILE)
+        self._cleanup.callback(weights.close)
+        return weights
 
     def add_tensor(self, name: str, tensor: EncodedTensor) -> None:
         if name in self._tensors:
@@ -67,7 +72,7 @@ class ArtifactWriter:
             options=dict(tensor.options),
         )
 
-    def add_file(self, name: str, data: bytes) -> None:
+    def add_file(self, name: str, data: bytes | Iterable[bytes]) -> None:
         if _FILE_NAME.validate_python(name) in {MANIFEST_FILE, WEIGHTS_FILE, *self._files}:
             raise ValueError(f"the file name {name!r} is taken")
         with self._reporting():
@@ -75,8 +80,10 @@ class ArtifactWriter:
 
     def commit(self, info: ArtifactInfo) -> None:
         with self._reporting():
-            self._weights.pad(ALIGNMENT)
-            files = {WEIGHTS_FILE: self._weights.finish(), **self._files}
+            files = self._files
+            if info.backend == "native":
+                self._weights.pad(ALIGNMENT)
+                files = {WEIGHTS_FILE: self._weights.finish(), **files}
             manifest = Manifest(info=info, files=files, tensors=self._tensors)
             self._write_file(MANIFEST_FILE, encode_manifest(manifest.model_dump(mode="json")))
             _check_replaceable(self._out, new_files=files)
@@ -90,10 +97,11 @@ class ArtifactWriter:
         self._weights.write(np.ascontiguousarray(array).data)
         return entry
 
-    def _write_file(self, name: str, data: bytes) -> FileEntry:
+    def _write_file(self, name: str, data: bytes | Iterable[bytes]) -> FileEntry:
         file = _HashedFile(self._staging.folder / name)
         try:
-            file.write(data)
+            for piece in [data] if isinstance(data, bytes) else data:
+                file.write(piece)
             return file.finish()
         finally:
             file.close()

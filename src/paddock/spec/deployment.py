@@ -1,10 +1,29 @@
 """What a replica starts from, and what it reports."""
 
+import re
 from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 from paddock.spec.base import Record
+
+BackendName = Literal["native", "transformers", "vllm", "openai"]
+BackendChoice = Literal["auto", BackendName]
+
+MAX_DEVICES = 64
+
+
+def _device(name: str) -> str:
+    """A bare number, and `cuda` alone, are CUDA devices."""
+    match = re.fullmatch(r"cpu|mps|cuda|(?:cuda:)?(\d{1,3})", name.strip().lower(), re.ASCII)
+    if match is None:
+        raise ValueError("a device is cpu, mps, or a GPU's number such as 0 or cuda:1")
+    return match[0] if match[0] in ("cpu", "mps") else f"cuda:{int(match[1] or 0)}"
+
+
+Device = Annotated[str, AfterValidator(_device)]
 
 
 class EngineOptions(Record):
@@ -13,12 +32,66 @@ class EngineOptions(Record):
     threads: int | None = Field(default=None, ge=1, le=1024)
     max_context: int | None = Field(default=None, ge=2)
     kv_cache_mb: int | None = Field(default=None, ge=1)
+    # The devices that the replica may use. It takes the `gpus` that have the most free memory.
+    devices: tuple[Device, ...] = Field(default=(), max_length=MAX_DEVICES)
+    gpus: int = Field(default=1, ge=1, le=MAX_DEVICES)
+    gpu_memory_mb: int | None = Field(default=None, ge=1)  # on each of them
+    deterministic: bool = False
+
+
+class RemoteModel(Record):
+    """A model on a server that speaks OpenAI's API. No dump or repr of it holds the key."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    url: str = Field(max_length=2048)  # the part before /chat/completions
+    model: str = Field(min_length=1, max_length=1024)
+    api_key: SecretStr | None = Field(default=None, exclude=True)
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        url = url.strip().rstrip("/")
+        parts = urlsplit(url)
+        is_plain = url.isprintable() and " " not in url and parts.port != 0
+        if parts.scheme not in ("http", "https") or not parts.hostname or not is_plain:
+            raise ValueError("the URL must look like http://host:8000/v1")
+        if "@" in parts.netloc or "?" in url or "#" in url:
+            raise ValueError("the URL must have no password or query: give the key on its own")
+        return url if parts.path else f"{url}/v1"
+
+    @field_validator("api_key")
+    @classmethod
+    def _check_key(cls, key: SecretStr | None) -> SecretStr | None:
+        text = key.get_secret_value().strip() if key else ""
+        if not re.fullmatch(r"[!-~]{0,8192}", text):
+            raise ValueError("the key holds a space or an odd character: copy it again")
+        return SecretStr(text) if text else None
 
 
 class ReplicaSpec(Record):
+    """It names an artifact, or a remote model."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     name: str
-    artifact: Path
+    artifact: Path | None = None
+    remote: RemoteModel | None = None
+    backend: BackendChoice = "auto"  # `auto` is the one that the artifact was made for
     engine: EngineOptions = EngineOptions()
+
+    @model_validator(mode="after")
+    def _names_one_model(self) -> Self:
+        if (self.artifact is None) == (self.remote is None):
+            raise ValueError("give either an artifact or a remote model")
+        return self
+
+    def dump_with_secrets(self) -> dict[str, Any]:
+        """For the private channel to a replica alone."""
+        dump = self.model_dump(mode="json")
+        if self.remote and self.remote.api_key:
+            dump["remote"]["api_key"] = self.remote.api_key.get_secret_value()
+        return dump
 
 
 class Capabilities(Record):
@@ -31,13 +104,16 @@ class Capabilities(Record):
 class ModelInfo(Record):
     """Fixed for the life of a replica."""
 
+    backend: BackendName = "native"
     architecture: str
-    parameters: int
+    parameters: int | None  # None: a remote server did not say
     quantization: str
     device: str  # such as "cpu (avx512_vnni, 8 threads)"
+    gpu_counts: dict[str, int] = Field(default_factory=dict)  # such as {"NVIDIA L40S": 1}
     max_context: int
     kv_capacity_tokens: int
     vocabulary_size: int  # ids that the tokenizer knows; a checkpoint may pad past it
+    labels: tuple[str, ...] = ()  # a sequence classifier's; a model that generates has none
     capabilities: Capabilities
     warnings: tuple[str, ...] = ()
 
@@ -50,7 +126,7 @@ class Load(Record):
     kv_pages_total: int = 0
     kv_pages_in_use: int = 0  # held by requests
     kv_pages_cached: int = 0  # kept for reuse, and evictable
-    reserved_bytes: int = 0  # the weights and the KV pages in use
+    reserved_bytes: int = 0  # the weights and the KV pages in use; on a GPU, the device's figure
     max_reserved_bytes: int = 0
     steps_total: int = 0
     preemptions_total: int = 0
