@@ -98,11 +98,31 @@ class ModelNotFoundError(PaddockError):
     status = 404
 
 
+class ConflictError(PaddockError):
+    """The thing's present state does not allow that."""
+
+    code = "conflict"
+    status = 409
+
+
+class QuotaError(ForbiddenError):
+    """The caller has used up their allowance."""
+
+    code = "quota_exceeded"
+
+
 class BusyError(PaddockError):
     """The model's queue is full. Try again shortly."""
 
     code = "busy"
     status = 429
+
+
+class RateLimitError(BusyError):
+    """The caller has sent too much. Try again after `retry_seconds`."""
+
+    code = "rate_limited"
+    retry_seconds = 1
 
 
 class UnavailableError(PaddockError):
@@ -147,6 +167,12 @@ class ArtifactError(PaddockError):
     """An artifact could not be written, or is damaged."""
 
     code = "invalid_artifact"
+
+
+class StoreUnavailableError(UnavailableError):
+    """The artifact store is out of reach, perhaps for a moment."""
+
+    code = "store_unavailable"
 
 
 class FidelityError(PaddockError):

@@ -1,0 +1,57 @@
+"""Who is calling, and the keys that say so."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from paddock.errors import ForbiddenError
+from paddock.spec.base import Record
+
+Role = Literal["client", "developer", "admin"]
+_RANKS: dict[Role, int] = {"client": 0, "developer": 1, "admin": 2}
+
+
+class KeyGrant(Record):
+    """What a key allows. Keys of one `user` share their submissions, aliases and uploads."""
+
+    user: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@+-]{0,63}$")
+    role: Role = "developer"
+    requests_per_minute: int | None = Field(default=None, ge=1, le=1_000_000)
+    max_concurrent: int | None = Field(default=None, ge=1, le=100_000)
+    # The quotas bind developers alone.
+    max_submissions: int = Field(default=8, ge=0, le=100_000)  # all but failed and torn down
+    max_upload_mb: int = Field(default=65_536, ge=0, le=1 << 24)  # waiting to be quantized
+
+
+class Caller(KeyGrant):
+    key_id: str | None = None  # None: the key file's, or no key on a server that needs none
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == "admin"
+
+    def require(self, role: Role, to: str) -> None:
+        if _RANKS[self.role] < _RANKS[role]:
+            raise ForbiddenError(
+                f"It takes a key with the {role} role to {to}, and this one's is {self.role}. "
+                "Ask the server's operator."
+            )
+
+    def require_owner(self, owner: str, of: str) -> None:
+        self.require("developer", f"change {of}")
+        if owner != self.user and not self.is_admin:
+            raise ForbiddenError(f"{of} belongs to {owner}. Only they or an admin may change it.")
+
+
+OPERATOR = Caller(user="admin", role="admin")
+
+
+class KeyRecord(KeyGrant):
+    key_id: str
+    created: datetime
+    revoked: datetime | None = None
+
+
+class NewKey(KeyRecord):
+    key: str = Field(repr=False)  # shown this once: the server keeps its hash alone

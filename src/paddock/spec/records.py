@@ -1,0 +1,129 @@
+"""What the server says about a submission."""
+
+from datetime import date, datetime
+from typing import Any, Literal
+
+from paddock.spec.base import Record
+from paddock.spec.character import Formatter, GenerationParams
+from paddock.spec.deployment import RemoteModel
+from paddock.spec.placement import Autoscaling, Resources
+from paddock.spec.preparation import Fidelity, Progress
+
+Status = Literal["pending", "deployed", "failed", "inactive", "torndown"]
+StageStatus = Literal["waiting", "running", "done", "skipped", "failed"]
+LogLevel = Literal["INFO", "WARNING", "ERROR"]
+
+
+class StatusChange(Record):
+    timestamp: datetime
+    status: Status
+    reason: str
+
+
+class Stage(Record):
+    """A stage of the pipeline, or background work. Times are those of the last attempt."""
+
+    name: str
+    status: StageStatus
+    background: bool
+    attempts: int
+    started: datetime | None
+    seconds: float | None
+    progress: Progress | None
+    error: str | None
+
+
+class LogEntry(Record):
+    number: int  # rises through a submission's log
+    timestamp: datetime
+    level: LogLevel
+    stage: str | None
+    entry: str
+
+
+class StressReport(Record):
+    """Times are in seconds, over the requests that succeeded; None when none did."""
+
+    requests: int
+    input_tokens: int | None  # of the longest request
+    output_tokens: int  # of each candidate
+    best_of: int
+    failures: tuple[str, ...]
+    mean: float | None
+    percentiles: dict[int, float] | None
+
+
+class Latency(Record):
+    batch_size: int
+    throughput: float  # requests a second
+    latency_mean: float
+    latency_p50: float
+    latency_p90: float
+    disturbed: bool = False  # other work ran during every try
+
+
+class TargetThroughput(Record):
+    latency: float
+    throughput: float | None  # None: even one request at a time is slower than the target
+
+
+class SubmissionRecord(Record):
+    """What has not been measured is None. A blend has no model, so most of its fields are None."""
+
+    submission_id: str
+    developer_uid: str
+    is_internal_developer: bool
+    timestamp: datetime
+    us_pacific_date: date
+    submission_type: Literal["basic", "blend"]
+    ranking_group: Literal["single", "blended"]
+    display_name: str
+    status: Status
+    status_reason: str
+    status_history: tuple[StatusChange, ...]
+    pinned: bool
+    aliases: tuple[str, ...]
+
+    model_name: str | None = None
+    arena: str | None = None
+    submissions: tuple[str, ...] | None = None  # a blend's members
+    model_repo: str | None = None
+    revision: str | None = None  # once downloaded, the commit or the folder's hash
+    upload: str | None = None
+    remote: RemoteModel | None = None
+    quantization: str | None = None
+    backend: str | None = None
+    reward_model: str | None = None
+    generation_params: GenerationParams | None = None
+    formatter: Formatter | None = None
+    reward_formatter: Formatter | None = None
+    resources: Resources | None = None
+    autoscaling: Autoscaling | None = None
+
+    language_model: str | None = None
+    model_group: str | None = None
+    model_architecture: str | None = None
+    model_num_parameters: int | None = None
+    model_size: str | None = None
+    best_of: int | None = None
+    max_input_tokens: int | None = None
+    max_output_tokens: int | None = None
+    gpu_counts: dict[str, int] | None = None
+    fidelity: Fidelity | None = None
+    stress_check: StressReport | None = None
+    latencies: tuple[Latency, ...] | None = None
+    throughput_at_target: TargetThroughput | None = None
+
+    family_friendly_score: float | None = None
+    family_friendly_standard_error: float | None = None
+    family_friendly_report: dict[str, Any] | None = None
+    num_battles: int = 0
+    num_wins: float = 0
+    win_ratio: float | None = None
+    celo_rating: float | None = None
+    celo_ci_low: float | None = None
+    celo_ci_high: float | None = None
+    ineligible_reason: str | None = None
+
+    stages: tuple[Stage, ...] = ()
+    logs: tuple[LogEntry, ...] = ()

@@ -1,0 +1,101 @@
+"""What a developer submits."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AliasChoices,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from paddock.spec.base import Record
+from paddock.spec.character import Recipe
+from paddock.spec.deployment import BackendChoice, RemoteModel
+from paddock.spec.placement import Autoscaling, Resources
+from paddock.spec.preparation import Quantization
+
+DEFAULT_REWARD_MODEL = "default"
+DEFAULT_ARENA = "default"
+MAX_BLEND_MEMBERS = 32
+
+_ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
+_Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=_ONE_LINE)]
+ModelRepo = Annotated[_Line, Field(max_length=1024)]
+Name = Annotated[_Line, Field(max_length=200)]
+ArenaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+
+
+class Submission(Recipe):
+    """No dump or repr of it holds a secret."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    model_repo: ModelRepo  # a Hub id, a folder on the server, or the name of an upload
+    revision: Name | None = None
+    model_name: Name | None = None
+    hf_auth_token: SecretStr | None = Field(
+        default=None,
+        max_length=4096,
+        exclude=True,
+        validation_alias=AliasChoices("hf_auth_token", "hf_token"),
+    )
+    upload: str | None = Field(default=None, pattern=r"^upload-[0-9a-f]{32}$")
+    remote: RemoteModel | None = None
+    quantization: Quantization | None = None  # None: the server's, or else the backend's
+    backend: BackendChoice | None = Field(
+        default=None, validation_alias=AliasChoices("backend", "platform")
+    )
+    reward_model: ModelRepo = DEFAULT_REWARD_MODEL
+    resources: Resources = Resources()
+    autoscaling: Autoscaling = Autoscaling()
+    arena: ArenaName | None = DEFAULT_ARENA
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_remote_model(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("remote"), dict):
+            return given | {"remote": {"model": given.get("model_repo")} | given["remote"]}
+        return given
+
+    @field_validator("reward_model", mode="before")
+    @classmethod
+    def _null_is_the_default(cls, name: Any) -> Any:
+        return DEFAULT_REWARD_MODEL if name is None else name
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if self.remote is None and self.backend == "openai":
+            raise ValueError("The openai backend needs `remote`, with the server's `url`")
+        if self.remote is not None and self.backend not in (None, "auto", "openai"):
+            raise ValueError("Only the openai backend takes `remote`")
+        if self.remote is not None and (self.upload or self.revision or self.quantization):
+            raise ValueError("A `remote` model has no `upload`, `revision` or `quantization`")
+        return self
+
+    def dump_with_secrets(self) -> dict[str, Any]:
+        """For the request that submits it alone."""
+        dump = self.model_dump(mode="json")
+        if self.hf_auth_token:
+            dump["hf_auth_token"] = self.hf_auth_token.get_secret_value()
+        if self.remote and self.remote.api_key:
+            dump["remote"]["api_key"] = self.remote.api_key.get_secret_value()
+        return dump
+
+
+class Blend(Record):
+    """Each turn is answered by one of `submissions`, picked at random."""
+
+    submissions: tuple[Name, ...] = Field(min_length=2, max_length=MAX_BLEND_MEMBERS)
+    model_name: Name | None = None
+    arena: ArenaName | None = DEFAULT_ARENA
+
+    @field_validator("submissions")
+    @classmethod
+    def _are_distinct(cls, members: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(members)) < len(members):
+            raise ValueError("A submission is named twice")
+        return members
