@@ -5,6 +5,7 @@ import asyncio
 from paddock.spec.decisions import DecideRequest, DecideResult, Option, Question
 from paddock.spec.deployment import BackendStatus, Capabilities, Load, ModelInfo
 from paddock.spec.events import Delta, Finished, Started
+from paddock.spec.rewards import Classified, ClassifyResult
 from paddock.telemetry import request_id
 
 QUESTION = DecideRequest(
@@ -72,6 +73,16 @@ class ScriptedBackend:
         try:
             await self.go_on.wait()
             return DecideResult(decisions=(), computed_tokens=len(request.state))
+        finally:
+            self.active -= 1
+
+    async def classify(self, request):
+        """The longer reply scores higher."""
+        self._begin(request)
+        try:
+            await self.go_on.wait()
+            replies = [Classified(text=text, logits=(len(text),)) for text in request.replies]
+            return ClassifyResult(replies=replies)
         finally:
             self.active -= 1
 

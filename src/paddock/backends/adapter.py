@@ -5,7 +5,9 @@ import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import closing
 
+from paddock.backends import limits
 from paddock.backends.candidate import Candidate
+from paddock.backends.classify import classify
 from paddock.backends.decision_prompts import DecisionPrompts
 from paddock.backends.decisions import decide
 from paddock.backends.echo import echo_prompt
@@ -13,8 +15,9 @@ from paddock.backends.plan import Plan, Planner
 from paddock.backends.protocol import TokenModel, TokenStream
 from paddock.spec.decisions import DecideRequest, DecideResult
 from paddock.spec.deployment import BackendStatus
-from paddock.spec.events import Delta, Event, Finished, Started
+from paddock.spec.events import Delta, Event, Finished
 from paddock.spec.requests import GenerateRequest
+from paddock.spec.rewards import ClassifyRequest, ClassifyResult
 from paddock.spec.tokens import PromptRead, TokenDrawn
 from paddock.text.codec import TextCodec
 from paddock.text.tokenizer import Tokenizer
@@ -26,18 +29,20 @@ class TextAdapter:
     def __init__(self, model: TokenModel, codec: TextCodec) -> None:
         info = model.status().info
         self._model = model
+        self._info = info
         self._codec = codec
         self._planner = Planner(codec, info)
         self._decision_prompts = DecisionPrompts(codec, info)
 
     async def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
+        limits.check_generates(self._info)
         arrived = time.perf_counter()
         plan = await asyncio.to_thread(self._planner.plan, request)
         prompt_tokens, tokenizer = len(plan.tokens.prompt_ids), self._codec.tokenizer
         cached_tokens, first_token_seconds = 0, None
         with closing(self._model.generate(plan.tokens)) as stream:
             candidates = _Candidates(plan, stream, tokenizer)
-            yield Started(prompt_tokens=prompt_tokens)
+            yield plan.started
             while candidates.unfinished:
                 events = await stream.receive()
                 drawn = [event for event in events if isinstance(event, TokenDrawn)]
@@ -58,8 +63,12 @@ class TextAdapter:
         )
 
     async def decide(self, request: DecideRequest) -> DecideResult:
+        limits.check_generates(self._info)
         prompts = await asyncio.to_thread(self._decision_prompts.build, request)
         return await decide(self._model, prompts, request.temperature)
+
+    async def classify(self, request: ClassifyRequest) -> ClassifyResult:
+        return await classify(self._model, self._codec, self._info, request)
 
     async def status(self) -> BackendStatus:
         return self._model.status()

@@ -20,6 +20,15 @@ def max_prompt_characters(info: ModelInfo) -> int:
     return max(_CHARACTERS_ALWAYS_COUNTED, _CHARACTERS_PER_CONTEXT_TOKEN * info.max_context)
 
 
+def check_generates(info: ModelInfo) -> None:
+    if info.labels:
+        raise InvalidRequestError(
+            f"{info.architecture} is a classifier, which writes no text. "
+            "Name it as a submission's reward_model instead.",
+            param="model",
+        )
+
+
 def check_options(request: GenerateRequest, info: ModelInfo, *, has_tools: bool) -> None:
     check_ids(request.sampling.logit_bias, "logit_bias", info)
     _check_stops(request.stop)

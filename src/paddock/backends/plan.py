@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 from paddock.backends import limits
 from paddock.errors import InvalidRequestError
 from paddock.spec.deployment import ModelInfo
-from paddock.spec.requests import ChatPrompt, GenerateRequest, Prompt, TextPrompt
+from paddock.spec.events import Started
+from paddock.spec.requests import CharacterPrompt, ChatPrompt, GenerateRequest, Prompt, TextPrompt
 from paddock.spec.tokens import TokenRequest
+from paddock.text.call_formats import HERMES
 from paddock.text.call_parser import CallSyntax
+from paddock.text.character import encode_character
 from paddock.text.codec import TextCodec
 from paddock.text.grammar import ToolChoice, json_grammar, tool_choice, tool_grammar
 from paddock.text.stops import StopStrings
@@ -25,6 +28,7 @@ class Plan:
     tokens: TokenRequest
     stops: StopStrings
     calls: CallSyntax | None
+    started: Started
 
 
 class Planner:
@@ -44,9 +48,9 @@ class Planner:
             # The grammar applies from the first token, which leaves no room to think aloud.
             options = {"enable_thinking": False} | prompt.template_options
             prompt = prompt.model_copy(update={"template_options": options})
-        prompt_ids = self._encode(prompt)
+        prompt_ids, started = self._encode(prompt)
         max_tokens = limits.completion_budget(request, len(prompt_ids), self._info)
-        constraint, calls = self._constrain(schema, choice)
+        constraint, calls = self._constrain(prompt, schema, choice)
         tokens = TokenRequest(
             prompt_ids=prompt_ids,
             max_tokens=max_tokens,
@@ -57,12 +61,16 @@ class Planner:
             score_prompt=request.echo and request.top_logprobs is not None,
             new_constraint=constraint.copy if constraint else None,
         )
-        return Plan(request, tokens, StopStrings(request.stop), calls)
+        return Plan(request, tokens, StopStrings(request.stop), calls, started)
 
-    def _encode(self, prompt: Prompt) -> Sequence[int]:
+    def _encode(self, prompt: Prompt) -> tuple[Sequence[int], Started]:
         max_characters = limits.max_prompt_characters(self._info)
         ids: Sequence[int]
-        if isinstance(prompt, ChatPrompt):
+        model_input, dropped = None, None
+        if isinstance(prompt, CharacterPrompt):
+            character = encode_character(self._codec, prompt)
+            ids, model_input, dropped = character.ids, character.text, character.dropped
+        elif isinstance(prompt, ChatPrompt):
             ids = self._codec.encode_chat(prompt, max_characters)
         elif isinstance(prompt, TextPrompt):
             ids = self._codec.encode_text(prompt.text, max_characters) if prompt.text else ()
@@ -71,14 +79,15 @@ class Planner:
         if not ids:
             raise InvalidRequestError("The prompt is empty. Give it some text.", param="prompt")
         limits.check_ids(ids, "prompt", self._info)
-        return ids
+        return ids, Started(prompt_tokens=len(ids), model_input=model_input, dropped=dropped)
 
     def _constrain(
-        self, schema: dict[str, Any] | None, choice: ToolChoice | None
+        self, prompt: Prompt, schema: dict[str, Any] | None, choice: ToolChoice | None
     ) -> tuple["GrammarConstraint | None", CallSyntax | None]:
         if choice is None:
             return (None if schema is None else self._compile(json_grammar(schema))), None
-        form = self._codec.template.call_format
+        has_own_format = isinstance(prompt, ChatPrompt) and prompt.prompt_format is not None
+        form = HERMES if has_own_format else self._codec.template.call_format
         constraint = self._compile(tool_grammar(choice, form, self._codec.tokenizer, schema))
         return constraint, CallSyntax(form, choice, follows_text=schema is None)
 

@@ -7,6 +7,7 @@ from paddock.spec.decisions import DecideRequest, DecideResult
 from paddock.spec.deployment import BackendStatus
 from paddock.spec.events import Event
 from paddock.spec.requests import GenerateRequest
+from paddock.spec.rewards import ClassifyRequest, ClassifyResult
 from paddock.spec.tokens import NextTokenQuery, NextTokenScores, TokenEvent, TokenRequest
 
 
@@ -18,6 +19,9 @@ class Backend(Protocol):
 
     async def decide(self, request: DecideRequest) -> DecideResult:
         """Cancelling the task cancels the work."""
+
+    async def classify(self, request: ClassifyRequest) -> ClassifyResult:
+        """For a model with `labels`, which refuses the other two."""
 
     async def status(self) -> BackendStatus:
         """Quick, whatever the load."""
@@ -46,6 +50,9 @@ class TokenModel(Protocol):
 
     async def score(self, queries: Sequence[NextTokenQuery]) -> list[NextTokenScores]:
         """Text that the queries share is computed once. Raises as `generate` does."""
+
+    async def classify(self, prompts: Sequence[Sequence[int]]) -> list[tuple[float, ...]]:
+        """Each prompt's label logits. Text that the prompts share is computed once."""
 
     def status(self) -> BackendStatus: ...
 

@@ -13,6 +13,7 @@ from paddock.spec.decisions import DecideRequest, DecideResult
 from paddock.spec.deployment import BackendStatus
 from paddock.spec.events import Event, Finished
 from paddock.spec.requests import GenerateRequest
+from paddock.spec.rewards import ClassifyRequest, ClassifyResult
 from paddock.telemetry import request_id
 
 # A Unix socket refuses connections past its backlog, which macOS caps at 128.
@@ -52,6 +53,10 @@ class ReplicaClient:
     async def decide(self, request: DecideRequest) -> DecideResult:
         async with self._call(Kind.DECIDE, wire.encode(request)) as channel:
             return DecideResult.model_validate_json(await self._receive(channel))
+
+    async def classify(self, request: ClassifyRequest) -> ClassifyResult:
+        async with self._call(Kind.CLASSIFY, wire.encode(request)) as channel:
+            return ClassifyResult.model_validate_json(await self._receive(channel))
 
     async def status(self) -> BackendStatus:
         async with self._call(Kind.STATUS, b"") as channel:

@@ -17,6 +17,7 @@ from paddock.spec.base import Record
 from paddock.spec.decisions import DecideRequest
 from paddock.spec.events import Finished
 from paddock.spec.requests import GenerateRequest
+from paddock.spec.rewards import ClassifyRequest
 from paddock.telemetry import get_logger, request_id
 
 HANDSHAKE_SECONDS = 30.0
@@ -96,6 +97,9 @@ class ReplicaServer:
         if kind == Kind.DECIDE:
             result = await self._backend.decide(_parse(DecideRequest, payload))
             return Kind.RESULT, wire.encode(result)
+        if kind == Kind.CLASSIFY:
+            classified = await self._backend.classify(_parse(ClassifyRequest, payload))
+            return Kind.RESULT, wire.encode(classified)
         if kind != Kind.GENERATE:
             raise InvalidRequestError(f"The replica knows no call of kind {kind}.")
         async with aclosing(self._backend.generate(_parse(GenerateRequest, payload))) as events:

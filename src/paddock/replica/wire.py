@@ -2,7 +2,7 @@
 
     replica: GREETING  version, challenge
     caller:  HELLO     version, proof of the secret, request id
-    caller:  GENERATE, DECIDE or STATUS
+    caller:  GENERATE, DECIDE, CLASSIFY or STATUS
     replica: any EVENTs, a REPORT of its status, then the last EVENT, a RESULT or an ERROR
 
 A connection for each call leaves the hard parts to the socket: closing it cancels the call, and a
@@ -40,6 +40,7 @@ class Kind(IntEnum):
     REPORT = 7
     RESULT = 8
     ERROR = 9
+    CLASSIFY = 10
 
 
 class _Handshake(Record):

@@ -12,6 +12,7 @@ from paddock.spec.decisions import DecideRequest, DecideResult
 from paddock.spec.deployment import BackendStatus, Load, ReplicaSpec
 from paddock.spec.events import Event
 from paddock.spec.requests import GenerateRequest
+from paddock.spec.rewards import ClassifyRequest, ClassifyResult
 from paddock.telemetry import get_logger
 
 FIRST_DELAY_SECONDS = 0.5
@@ -43,6 +44,9 @@ class Supervisor:
 
     async def decide(self, request: DecideRequest) -> DecideResult:
         return await self._client().decide(request)
+
+    async def classify(self, request: ClassifyRequest) -> ClassifyResult:
+        return await self._client().classify(request)
 
     async def status(self) -> BackendStatus:
         return await self._client().status()

@@ -3,23 +3,24 @@
 from functools import partial
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from paddock.errors import ContextLengthError
 from paddock.spec.base import Record
 from paddock.spec.placeholders import check_template
 from paddock.spec.sampling import Sampling
 
+DEFAULT_BOT_NAME = "Bot"
 DEFAULT_INPUT_TOKENS = 1024
 DEFAULT_OUTPUT_TOKENS = 64
 MAX_TOKENS = 10_000_000
 MAX_BEST_OF = 64
 MAX_STOPPING_WORDS = 64
 MAX_HISTORY_MESSAGES = 20_000
-MAX_TEXT_CHARACTERS = 1_000_000  # the memory, the prompt or one message
+MAX_CONVERSATION_CHARACTERS = 2_000_000
 
 _Name = Annotated[str, Field(min_length=1, max_length=256)]
-_Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+_Text = Annotated[str, Field(max_length=MAX_CONVERSATION_CHARACTERS)]
 _StoppingWord = Annotated[str, Field(min_length=1, max_length=256)]
 
 
@@ -100,9 +101,19 @@ class ChatMessage(Record):
 class Conversation(Record):
     memory: _Text = ""  # who the character is
     prompt: _Text = ""  # the scene, or example dialogue
-    bot_name: _Name = "Bot"
+    bot_name: _Name = DEFAULT_BOT_NAME
     user_name: _Name = "User"
     chat_history: tuple[ChatMessage, ...] = Field(default=(), max_length=MAX_HISTORY_MESSAGES)
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        messages = sum(len(message.message) for message in self.chat_history)
+        if (size := len(self.memory) + len(self.prompt) + messages) > MAX_CONVERSATION_CHARACTERS:
+            raise ValueError(
+                f"The conversation has {size:,} characters, and the limit is "
+                f"{MAX_CONVERSATION_CHARACTERS:,}. Leave out its oldest messages"
+            )
+        return self
 
     def is_user(self, message: ChatMessage) -> bool:
         return message.sender in ("user", self.user_name)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from paddock.spec.base import Record
+from paddock.spec.character import Dropped
 
 FinishReason = Literal["stop", "length", "tool_calls"]
 
@@ -36,6 +37,8 @@ class Started(Record):
 
     kind: Literal["started"] = "started"
     prompt_tokens: int
+    model_input: str | None = None  # this and `dropped` are for a `CharacterPrompt`
+    dropped: Dropped | None = None
 
 
 class Delta(Record):

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from paddock.spec.base import Record
+from paddock.spec.character import Conversation, Formatter
+from paddock.spec.prompt_format import PromptFormat
 from paddock.spec.sampling import Sampling
 
 MAX_CANDIDATES = 64
@@ -41,6 +43,7 @@ class ChatPrompt(Record):
     forced_tool: str | None = None
     parallel_tool_calls: bool = True
     template_options: dict[str, Any] = {}  # such as enable_thinking
+    prompt_format: PromptFormat | None = None  # used in place of the chat template
 
 
 class TextPrompt(Record):
@@ -55,7 +58,18 @@ class TokenPrompt(Record):
     token_ids: tuple[int, ...]
 
 
-Prompt = Annotated[ChatPrompt | TextPrompt | TokenPrompt, Field(discriminator="kind")]
+class CharacterPrompt(Record):
+    """A conversation, which the backend formats and truncates. `Started` says how."""
+
+    kind: Literal["character"] = "character"
+    conversation: Conversation
+    formatter: Formatter | None = None  # None: the chat template, or else the default formatter
+    max_input_tokens: int = Field(ge=1)
+
+
+Prompt = Annotated[
+    ChatPrompt | TextPrompt | TokenPrompt | CharacterPrompt, Field(discriminator="kind")
+]
 
 
 class GenerateRequest(Record):

@@ -7,6 +7,7 @@ from paddock.errors import InvalidRequestError
 from paddock.spec.requests import ChatPrompt
 from paddock.text.checks import check_length, check_unicode
 from paddock.text.files import TEXT_FILES, TextFiles
+from paddock.text.prompt_format import write_messages
 from paddock.text.template import ChatTemplate
 from paddock.text.tokenizer import Tokenizer
 
@@ -25,9 +26,10 @@ class TextCodec:
         self.tokenizer = tokenizer
         self.end_ids = end_ids
         self._template = template
-        # A tokenizer puts its BOS, if it has one, before the text's own tokens.
+        # A tokenizer puts its BOS before the text's own tokens, and an encoder's [SEP] after.
         bare, wrapped = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=True)
         self.start_ids = wrapped[: wrapped.index(bare[0])] if bare else []
+        self.closing_ids = wrapped[len(self.start_ids) + len(bare) :] if bare else []
 
     @classmethod
     def from_folder(cls, folder: Path) -> Self:
@@ -35,6 +37,8 @@ class TextCodec:
         files = TextFiles(folder)
         named = files.named_tokens()
         tokenizer = Tokenizer(files.tokenizer_json(), named.values())
+        if not files.is_classifier():
+            tokenizer.check_spells_tokens()
         declared = {*files.declared_end_ids(), tokenizer.token_id(named.get("eos_token", ""))}
         end_ids = frozenset(i for i in declared if i is not None and 0 <= i < tokenizer.size)
         sources = files.chat_templates()
@@ -66,6 +70,10 @@ class TextCodec:
         return ids if has_start else self.start_ids + ids
 
     def encode_chat(self, prompt: ChatPrompt, max_characters: int | None = None) -> list[int]:
+        if prompt.prompt_format is not None:
+            check_length(sum(len(m.content or "") for m in prompt.messages), max_characters)
+            text = write_messages(prompt.prompt_format, prompt, self.tokenizer.literals.mark)
+            return self.encode_text(text, max_characters)
         return self.encode_rendered(self.template.render(prompt, max_characters), max_characters)
 
     def encode_rendered(self, text: str, max_characters: int | None = None) -> list[int]:

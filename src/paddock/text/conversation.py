@@ -74,11 +74,15 @@ def spelled_out_turns(messages: Sequence[Message]) -> list[Turn]:
     return turns
 
 
+def describe_tools(tools: Sequence[Tool]) -> str:
+    lines = (json.dumps(tool.model_dump(exclude_none=True), ensure_ascii=False) for tool in tools)
+    return _TOOL_INSTRUCTIONS.format(tools="\n".join(lines))
+
+
 def with_tools_described(
     turns: list[Turn], tools: Sequence[Tool], *, has_system_role: bool
 ) -> list[Turn]:
-    lines = (json.dumps(tool.model_dump(exclude_none=True), ensure_ascii=False) for tool in tools)
-    instructions = _TOOL_INSTRUCTIONS.format(tools="\n".join(lines))
+    instructions = describe_tools(tools)
     first, *rest = turns
     if has_system_role and first["role"] == "system":
         return [first | {"content": f"{first['content']}\n\n{instructions}"}, *rest]

@@ -59,6 +59,11 @@ class TextFiles:
             declared.update(ids)
         return declared
 
+    def is_classifier(self) -> bool:
+        return "ForSequenceClassification" in str(
+            self._read_json("config.json").get("architectures")
+        )
+
     def chat_templates(self) -> dict[str, str]:
         """Template sources by name. A lone template is named `default`."""
         found = (

@@ -70,7 +70,7 @@ class ChatTemplate:
         turns = conversation.spelled_out_turns(prompt.messages)
         if tools:
             turns = conversation.with_tools_described(
-                turns, tools, has_system_role=self._has_system_role
+                turns, tools, has_system_role=self.has_system_role
             )
         return self._source, {"messages": turns}
 
@@ -108,10 +108,18 @@ class ChatTemplate:
         return next((f for f in KNOWN_FORMATS if f.first_head(_PROBE_TOOL.name) in text), None)
 
     @cached_property
-    def _has_system_role(self) -> bool:
+    def has_system_role(self) -> bool:
         system = {"role": "system", "content": "Probed instruction."}
         messages = [system, {"role": "user", "content": "Hello."}]
         return system["content"] in self._probe(self._source, messages=messages)
+
+    @cached_property
+    def must_alternate(self) -> bool:
+        """Whether the user has to speak first, and nobody twice in a row."""
+        roles = ("assistant", "user", "user")
+        messages = [{"role": role, "content": f"Probed turn {i}."} for i, role in enumerate(roles)]
+        text = self._probe(self._source, messages=messages)
+        return not all(message["content"] in text for message in messages)
 
     def _probe(self, source: str, **variables: Any) -> str:
         try:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tokenizers
@@ -10,6 +10,7 @@ import tokenizers
 from paddock.errors import CheckpointError
 from paddock.text.literals import Literals
 
+_REMEMBERED_COUNTS = 200_000
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _SENTENCEPIECE_SPACE = "\u2581"
 
@@ -36,27 +37,55 @@ class Tokenizer:
         )
         added = inner.get_added_tokens_decoder()
         decoders = _decoder_stages(inner)
-        if not decoders.keys() & {"ByteLevel", "Metaspace", "Replace"}:
-            raise CheckpointError(
-                f"tokenizer.json decodes with {', '.join(decoders) or 'nothing'}. "
-                "Only byte-level and SentencePiece-style tokenizers are supported."
-            )
 
         self.size: int = 1 + max([inner.get_vocab_size(with_added_tokens=False) - 1, *added])
         self.special_ids = frozenset(i for i, token in added.items() if token.special)
         self.adds_leading_space = _strips_leading_space(decoders)
         self.literals = Literals(inner)
         self._inner = inner
+        self._decoders = decoders.keys()
+        self._counts: dict[int, int] = {}
         self._byte_level = "ByteLevel" in decoders
         self._byte_fallback = "ByteFallback" in decoders
         self._bytes: dict[int, bytes] = {}
         if self._byte_level:  # added tokens are stored as plain text, not in the byte alphabet
             self._bytes = {i: token.content.encode() for i, token in added.items()}
 
+    def check_spells_tokens(self) -> None:
+        """`token_bytes`, which generating needs, knows only these kinds."""
+        if not self._decoders & {"ByteLevel", "Metaspace", "Replace"}:
+            raise CheckpointError(
+                f"tokenizer.json decodes with {', '.join(self._decoders) or 'nothing'}. "
+                "Only byte-level and SentencePiece-style tokenizers are supported."
+            )
+
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         """`add_special_tokens` adds what the tokenizer puts around a text, usually BOS."""
         [encoding] = self._inner.encode_batch_fast([text], add_special_tokens=add_special_tokens)
         return list(encoding.ids)
+
+    def count(self, texts: Sequence[str]) -> list[int]:
+        """Each text's tokens. Counts are remembered, since a chat resends all its messages."""
+        if len(self._counts) > _REMEMBERED_COUNTS:
+            self._counts = {}
+        counts = self._counts  # keyed by hash, so that no text is kept
+        new = list({text for text in texts if hash(text) not in counts})
+        encodings = self._inner.encode_batch_fast(new, add_special_tokens=False)
+        counts.update(zip(map(hash, new), map(len, encodings), strict=True))
+        return [counts[hash(text)] for text in texts]
+
+    def offset(self, text: str, tokens: int) -> int:
+        """How many characters the text's first `tokens` tokens cover."""
+        [encoding] = self._inner.encode_batch([text], add_special_tokens=False)
+        if tokens >= len(encoding):
+            return len(text)
+        # Some tokenizers leave a token's leading space out of its span, so the earlier end counts.
+        previous_end = encoding.token_to_chars(tokens - 1)[1] if tokens else 0
+        return int(min(previous_end, encoding.token_to_chars(tokens)[0]))
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        """For people to read. Special tokens are spelled out."""
+        return list(self._inner.decode_batch(sequences, skip_special_tokens=False))
 
     def token_id(self, spelling: str) -> int | None:
         token_id: int | None = self._inner.token_to_id(spelling)

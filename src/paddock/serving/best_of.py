@@ -1,0 +1,125 @@
+"""Answers a conversation: several candidates from one prefill, of which the best is kept."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from paddock.backends.protocol import Backend
+from paddock.errors import PaddockError
+from paddock.serving.rewards import Draft, Reward, default_rewards, model_rewards
+from paddock.spec.character import CandidateReply, CharacterReply, Conversation, Dropped, Recipe
+from paddock.spec.events import Delta, Finished, Started
+from paddock.spec.requests import CharacterPrompt, GenerateRequest
+
+ReplyEvent = Started | Delta | CharacterReply
+
+
+async def reply(
+    backend: Backend,
+    reward_model: Backend | None,
+    recipe: Recipe,
+    conversation: Conversation,
+    seed: int | None = None,
+) -> CharacterReply:
+    """Without a reward model, the default score picks the winner."""
+    events = _answer(backend, reward_model, recipe, conversation, seed, stream=False)
+    async with aclosing(events):
+        return [event async for event in events if isinstance(event, CharacterReply)][0]
+
+
+def stream_reply(
+    backend: Backend,
+    reward_model: Backend | None,
+    recipe: Recipe,
+    conversation: Conversation,
+    seed: int | None = None,
+) -> AsyncGenerator[ReplyEvent, None]:
+    """Yields `Started`, `Delta`s whose texts join to the output, and the `CharacterReply`.
+
+    The winner is known only at the end, so text comes as it is written only with `best_of` 1.
+    The last `Delta` has the finish reason. Closing the generator cancels the work.
+    """
+    return _answer(backend, reward_model, recipe, conversation, seed, stream=True)
+
+
+async def _answer(
+    backend: Backend,
+    reward_model: Backend | None,
+    recipe: Recipe,
+    conversation: Conversation,
+    seed: int | None,
+    *,
+    stream: bool,
+) -> AsyncGenerator[ReplyEvent, None]:
+    params, info = recipe.generation_params, (await backend.status()).info
+    input_tokens, output_tokens = params.token_limits(info.max_context)
+    has_choice = params.best_of > 1
+    wants_logprobs = has_choice and reward_model is None and info.capabilities.logprobs
+    request = GenerateRequest(
+        prompt=CharacterPrompt(
+            conversation=conversation, formatter=recipe.formatter, max_input_tokens=input_tokens
+        ),
+        sampling=params.sampling(seed),
+        candidates=params.best_of,
+        max_tokens=output_tokens,
+        stop=recipe.stopping_words,
+        top_logprobs=0 if wants_logprobs else None,
+        stream=stream and not has_choice,
+    )
+    drafts = [Draft() for _ in range(params.best_of)]
+    started, finished, sent = None, None, 0
+    async with aclosing(backend.generate(request)) as events:
+        async for event in events:
+            if isinstance(event, Started):
+                yield (started := event)
+            elif isinstance(event, Finished):
+                finished = event
+            else:
+                drafts[event.candidate].extend(event)
+                if request.stream and (fresh := drafts[0].text[sent:]):
+                    sent += len(fresh)
+                    yield Delta(candidate=0, text=fresh)
+    if started is None or finished is None:
+        raise PaddockError("The backend ended its answer without finishing it.")
+
+    rewards: Sequence[Reward] = ()
+    if has_choice and reward_model is not None:
+        rewards = await model_rewards(
+            reward_model,
+            recipe.reward_formatter,
+            conversation,
+            drafts,
+            input_tokens + output_tokens,
+        )
+    elif has_choice:
+        rewards = default_rewards(conversation, drafts)
+    result = _choose(drafts, rewards, started, finished)
+    yield Delta(candidate=0, text=result.model_output[sent:], finish_reason=result.finish_reason)
+    yield result
+
+
+def _choose(
+    drafts: Sequence[Draft], rewards: Sequence[Reward], started: Started, finished: Finished
+) -> CharacterReply:
+    # Whatever a reward model makes of silence, nobody wants it while there is something to say.
+    best = max(
+        range(len(rewards)), key=lambda i: (bool(drafts[i].text), rewards[i].value), default=0
+    )
+    candidates = tuple(
+        CandidateReply(
+            text=draft.text,
+            reward=rewards[index].value if rewards else None,
+            finish_reason="stop" if draft.finished else "length",
+        )
+        for index, draft in enumerate(drafts)
+    )
+    return CharacterReply(
+        model_input=started.model_input or "",
+        reward_input=rewards[best].read if rewards else None,
+        model_output=candidates[best].text,
+        finish_reason=candidates[best].finish_reason,
+        candidates=candidates,
+        dropped=started.dropped or Dropped(),
+        input_tokens=finished.prompt_tokens,
+        cached_tokens=finished.cached_tokens,
+        output_tokens=finished.completion_tokens,
+    )

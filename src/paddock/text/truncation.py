@@ -1,0 +1,126 @@
+"""Fits a conversation into a number of tokens: the prompt goes, then history, then memory.
+
+A window that slid with every turn would change the input's beginning each time, and nothing could
+come from the prefix cache. So history may only be cut at certain places, a step apart and counted
+from the first message. A longer chat has the same places, and keeps its cut until it outgrows it.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Protocol
+
+from paddock.errors import ContextLengthError
+from paddock.spec.character import Dropped
+from paddock.text.layouts import Layout
+from paddock.text.script import Script
+
+STEPS_PER_LIMIT = 4
+
+
+class Ruler(Protocol):
+    def count_input(self, script: Script) -> int:
+        """The tokens of the whole input, exactly as the model would be given it."""
+
+    def count_pieces(self, texts: Sequence[str]) -> list[int]:
+        """Each text's tokens by itself. Joined texts may have a few more or fewer."""
+
+    def offset(self, text: str, tokens: int) -> int:
+        """How many characters the text's first `tokens` tokens cover."""
+
+
+def truncate(script: Script, layout: Layout, ruler: Ruler, limit: int) -> tuple[Script, Dropped]:
+    history = _History(script, layout, ruler)
+    prompt_tokens, memory_tokens = ruler.count_pieces([script.prompt or "", script.memory or ""])
+
+    def fits(excerpt: Script, estimate: int) -> bool:
+        is_hopeless = estimate > 2 * limit + 256  # and perhaps very long, so not worth counting
+        return not is_hopeless and ruler.count_input(excerpt) <= limit
+
+    if fits(script, memory_tokens + prompt_tokens + history.tokens):
+        return script, Dropped()
+
+    bare = history.after(history.tokens)
+    room = limit - ruler.count_input(bare)
+    if room < 0:
+        bare, kept_tokens = _cut_memory(bare, ruler, limit, memory_tokens + room)
+        return bare, Dropped(
+            prompt_tokens=prompt_tokens,
+            history_tokens=history.tokens,
+            messages=len(script.lines),
+            memory_tokens=memory_tokens - kept_tokens,
+        )
+
+    # Beside a large memory the steps are smaller, so that one never takes most of the history.
+    cuts = history.cuts(step=max(1, min(limit // STEPS_PER_LIMIT, room // 2)))
+
+    def fits_after(cut: int) -> bool:
+        return fits(history.after(cut), memory_tokens + history.tokens - cut)
+
+    # The pieces' counts give a guess, and counting whole inputs settles it.
+    chosen = bisect_left(cuts, history.tokens - room)
+    while chosen > 0 and fits_after(cuts[chosen - 1]):
+        chosen -= 1
+    while chosen < len(cuts) - 1 and not fits_after(cuts[chosen]):
+        chosen += 1
+    excerpt = history.after(cuts[chosen])
+    return excerpt, Dropped(
+        prompt_tokens=prompt_tokens,
+        history_tokens=cuts[chosen],
+        messages=len(script.lines) - len(excerpt.lines),
+    )
+
+
+def _cut_memory(bare: Script, ruler: Ruler, limit: int, tokens: int) -> tuple[Script, int]:
+    """Keeps the memory's beginning, of about `tokens` tokens."""
+    memory = bare.memory or ""
+    while tokens > 0:
+        excerpt = replace(bare, memory=memory[: ruler.offset(memory, tokens)])
+        if (excess := ruler.count_input(excerpt) - limit) <= 0:
+            return excerpt, tokens
+        tokens -= excess
+    excerpt = replace(bare, memory=None)
+    if (needed := ruler.count_input(excerpt)) > limit:
+        raise ContextLengthError(
+            f"The text that opens the reply has {needed} tokens, and max_input_tokens is {limit}. "
+            "Raise max_input_tokens, or shorten the response template or the names.",
+            param="max_input_tokens",
+        )
+    return excerpt, 0
+
+
+class _History:
+    """A script's lines on a scale of tokens. A cut is the number of tokens that come before it."""
+
+    def __init__(self, script: Script, layout: Layout, ruler: Ruler) -> None:
+        self._script = replace(script, prompt=None)
+        self._layout = layout
+        self._ruler = ruler
+        counts = ruler.count_pieces([layout.write_line(script, line) for line in script.lines])
+        sizes = (count + layout.tokens_around_line for count in counts)
+        *self._starts, self.tokens = accumulate(sizes, initial=0)
+
+    def cuts(self, step: int) -> list[int]:
+        """From nothing dropped to everything."""
+        cuts = [0]
+        if self._layout.keeps_messages_whole:
+            starts = self._starts
+            while (following := bisect_right(starts, cuts[-1])) < len(starts):
+                furthest = bisect_right(starts, cuts[-1] + step) - 1
+                cuts.append(starts[max(following, furthest)])
+        # With whole messages these fall in the newest one, whose ending is better than nothing.
+        return [*cuts, *range(cuts[-1] + step, self.tokens, step), self.tokens]
+
+    def after(self, cut: int) -> Script:
+        script = self._script
+        if cut >= self.tokens:
+            return replace(script, lines=())
+        index = bisect_right(self._starts, cut) - 1
+        first, rest = script.lines[index], script.lines[index + 1 :]
+        inside, skipped = cut - self._starts[index], 0
+        if inside and self._layout.keeps_messages_whole:
+            first = first._replace(text=first.text[self._ruler.offset(first.text, inside) :])
+        elif inside:
+            skipped = self._ruler.offset(self._layout.write_line(script, first), inside)
+        return replace(script, lines=(first, *rest), skipped_characters=skipped)
