@@ -50,7 +50,7 @@ class Planner:
             prompt = prompt.model_copy(update={"template_options": options})
         prompt_ids, started = self._encode(prompt)
         max_tokens = limits.completion_budget(request, len(prompt_ids), self._info)
-        constraint, calls = self._constrain(prompt, schema, choice)
+        grammar, calls = self._grammar(prompt, schema, choice)
         tokens = TokenRequest(
             prompt_ids=prompt_ids,
             max_tokens=max_tokens,
@@ -59,7 +59,8 @@ class Planner:
             stop_ids=frozenset() if request.ignore_eos else self._codec.end_ids,
             top_logprobs=request.top_logprobs,
             score_prompt=request.echo and request.top_logprobs is not None,
-            new_constraint=constraint.copy if constraint else None,
+            new_constraint=None if grammar is None else self._compile(grammar).copy,
+            grammar=grammar,
         )
         return Plan(request, tokens, StopStrings(request.stop), calls, started)
 
@@ -81,15 +82,15 @@ class Planner:
         limits.check_ids(ids, "prompt", self._info)
         return ids, Started(prompt_tokens=len(ids), model_input=model_input, dropped=dropped)
 
-    def _constrain(
+    def _grammar(
         self, prompt: Prompt, schema: dict[str, Any] | None, choice: ToolChoice | None
-    ) -> tuple["GrammarConstraint | None", CallSyntax | None]:
+    ) -> tuple[str | None, CallSyntax | None]:
         if choice is None:
-            return (None if schema is None else self._compile(json_grammar(schema))), None
+            return (None if schema is None else json_grammar(schema)), None
         has_own_format = isinstance(prompt, ChatPrompt) and prompt.prompt_format is not None
         form = HERMES if has_own_format else self._codec.template.call_format
-        constraint = self._compile(tool_grammar(choice, form, self._codec.tokenizer, schema))
-        return constraint, CallSyntax(form, choice, follows_text=schema is None)
+        grammar = tool_grammar(choice, form, self._codec.tokenizer, schema)
+        return grammar, CallSyntax(form, choice, follows_text=schema is None)
 
     def _compile(self, lark: str) -> "GrammarConstraint":
         with self._compiler_lock:

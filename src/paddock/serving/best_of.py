@@ -19,11 +19,17 @@ async def reply(
     recipe: Recipe,
     conversation: Conversation,
     seed: int | None = None,
+    *,
+    full_length: bool = False,
 ) -> CharacterReply:
-    """Without a reward model, the default score picks the winner."""
-    events = _answer(backend, reward_model, recipe, conversation, seed, stream=False)
+    """Without a reward model, the default score picks the winner.
+
+    `full_length` is for measuring: nothing ends a candidate before `max_output_tokens`.
+    """
+    events = _answer(backend, reward_model, recipe, conversation, seed, full_length=full_length)
     async with aclosing(events):
-        return [event async for event in events if isinstance(event, CharacterReply)][0]
+        [result] = [event async for event in events if isinstance(event, CharacterReply)]
+    return result
 
 
 def stream_reply(
@@ -48,7 +54,8 @@ async def _answer(
     conversation: Conversation,
     seed: int | None,
     *,
-    stream: bool,
+    stream: bool = False,
+    full_length: bool = False,
 ) -> AsyncGenerator[ReplyEvent, None]:
     params, info = recipe.generation_params, (await backend.status()).info
     input_tokens, output_tokens = params.token_limits(info.max_context)
@@ -61,7 +68,8 @@ async def _answer(
         sampling=params.sampling(seed),
         candidates=params.best_of,
         max_tokens=output_tokens,
-        stop=recipe.stopping_words,
+        stop=() if full_length else recipe.stopping_words,
+        ignore_eos=full_length,
         top_logprobs=0 if wants_logprobs else None,
         stream=stream and not has_choice,
     )

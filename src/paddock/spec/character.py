@@ -11,6 +11,7 @@ from paddock.spec.placeholders import check_template
 from paddock.spec.sampling import Sampling
 
 DEFAULT_BOT_NAME = "Bot"
+DEFAULT_USER_NAME = "User"
 DEFAULT_INPUT_TOKENS = 1024
 DEFAULT_OUTPUT_TOKENS = 64
 MAX_TOKENS = 10_000_000
@@ -102,7 +103,7 @@ class Conversation(Record):
     memory: _Text = ""  # who the character is
     prompt: _Text = ""  # the scene, or example dialogue
     bot_name: _Name = DEFAULT_BOT_NAME
-    user_name: _Name = "User"
+    user_name: _Name = DEFAULT_USER_NAME
     chat_history: tuple[ChatMessage, ...] = Field(default=(), max_length=MAX_HISTORY_MESSAGES)
 
     @model_validator(mode="after")

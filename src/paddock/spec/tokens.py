@@ -29,6 +29,7 @@ class TokenRequest:
     top_logprobs: int | None = None  # None: no logprobs
     score_prompt: bool = False
     new_constraint: Callable[[], Constraint] | None = None
+    grammar: str | None = None  # the constraint as Lark text, for a model that compiles its own
 
 
 @dataclass(frozen=True, slots=True)
