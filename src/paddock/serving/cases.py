@@ -1,23 +1,19 @@
 """Reads labelled decisions from a JSON Lines file."""
 
-import json
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from paddock.errors import ConfigurationError
 from paddock.serving.questions import TextOrJson, TypedQuestion, WrittenQuestion, as_text
+from paddock.serving.rows import explain, json_rows
 from paddock.spec.decisions import Question
-from paddock.spec.problems import describe_problems
 from paddock.user_files import read_text
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
 
-_BETWEEN_CASES = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")
 _YES_AND_NO = {"true": "yes", "false": "no"}
 
 
@@ -43,33 +39,14 @@ def read_cases(path: Path) -> list[Case]:
     """Each case is `{state, question, options, expected}`, or has a TypeSafe `question`."""
     text = read_text(path, what="case file", max_bytes=MAX_FILE_BYTES)
     cases = []
-    try:
-        for line, fields in _json_values(text):
-            try:
-                cases.append(_read_case(line, fields))
-            except ValueError as error:
-                raise ConfigurationError(f"{path}, line {line}: {_explain(error)}") from error
-    except json.JSONDecodeError as error:
-        raise ConfigurationError(
-            f"{path}, line {error.lineno}: This is not JSON ({error.msg}, column {error.colno}). "
-            "Write each case as one JSON object on a line."
-        ) from error
-    except RecursionError as error:
-        raise ConfigurationError(f"{path} has JSON that nests too deeply.") from error
+    for line, fields in json_rows(text, path, "case"):
+        try:
+            cases.append(_read_case(line, fields))
+        except ValueError as error:
+            raise ConfigurationError(f"{path}, line {line}: {explain(error)}") from error
     if not cases:
         raise ConfigurationError(f"{path} has no cases. Write one JSON object on each line.")
     return cases
-
-
-def _json_values(text: str) -> Iterator[tuple[int, Any]]:
-    """Values with their line numbers. Indented objects and one big array read the same way."""
-    decoder = json.JSONDecoder()
-    line, start, end = 1, 0, 0
-    while (gap := _BETWEEN_CASES.match(text, end)) and gap.end() < len(text):
-        line += text.count("\n", start, gap.end())
-        start = gap.end()
-        value, end = decoder.raw_decode(text, start)
-        yield line, value
 
 
 def _read_case(line: int, fields: Any) -> Case:
@@ -105,9 +82,3 @@ def _find_expected(expected: str, question: Question) -> int:
 def _loosely(label: str) -> str:
     label = label.strip().casefold()
     return _YES_AND_NO.get(label, label)
-
-
-def _explain(error: ValueError) -> str:
-    return (
-        describe_problems(error.errors())[0] if isinstance(error, ValidationError) else str(error)
-    )

@@ -1,0 +1,1 @@
+"""Blind battles between submissions, and what their votes say."""

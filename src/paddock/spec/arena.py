@@ -1,0 +1,148 @@
+"""Battles, votes, feedback and the leaderboard."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AliasChoices, Field
+
+from paddock.spec.base import Record
+from paddock.spec.character import Conversation
+from paddock.spec.judging import JudgeReport
+
+MAX_COMMENT_CHARACTERS = 10_000
+
+Winner = Literal["left", "right", "tie"]
+Source = Literal["people", "judge"]  # a judge's votes are model-labelled, and are rated apart
+Provisional = Literal["unbeaten", "winless", "unconnected"]  # the prior alone keeps it finite
+Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class BattleRequest(Conversation):
+    user_id: Name | None = None  # the app's own name for the person who will vote
+    arena: Name | None = None
+    pair: tuple[Name, Name] | None = None  # their sides are still drawn at random
+
+    @property
+    def conversation(self) -> Conversation:
+        return Conversation(**{name: getattr(self, name) for name in Conversation.model_fields})
+
+
+class Battle(Record):
+    """Two replies, and nothing that says whose they are."""
+
+    battle_id: str
+    arena: str
+    left: str
+    right: str
+
+
+class Vote(Record):
+    winner: Winner = Field(validation_alias=AliasChoices("winner", "vote"))
+    user_id: Name | None = None
+
+
+class VoteResult(Record):
+    battle_id: str
+    winner: Winner
+    left_model: str
+    right_model: str
+
+
+class VotedBattle(Record):
+    battle_id: str
+    arena: str
+    source: Source
+    voter: str  # a pseudonym, or the judge's name
+    voted_at: datetime
+    conversation: Conversation
+    left: str
+    right: str
+    winner: Winner
+    left_reply: str
+    right_reply: str
+
+
+class BattlePage(Record):
+    battles: tuple[VotedBattle, ...]
+    next: int | None  # pass it as `after` for the next page
+
+
+class FeedbackRequest(Record):
+    thumbs_up: bool
+    comment: str = Field(default="", max_length=MAX_COMMENT_CHARACTERS)
+    reply: str = Field(default="", max_length=MAX_COMMENT_CHARACTERS)  # the one that it is about
+    user_id: Name | None = None
+
+
+class Feedback(Record):
+    thumbs_up: bool
+    comment: str
+    reply: str
+    timestamp: datetime
+
+
+class FeedbackSummary(Record):
+    submission_id: str
+    thumbs_up: int
+    thumbs_down: int
+    feedback: tuple[Feedback, ...]  # the newest first
+
+
+class Rating(Record):
+    model: str
+    rating: float
+    ci_low: float
+    ci_high: float
+    num_battles: int
+    num_wins: float  # a tie is half a win
+    provisional: Provisional | None = None
+
+
+class Retirement(Record):
+    submission_id: str
+    rule: Literal["below_field", "quota"]
+    reason: str
+    rank: int
+    battles: int
+    # Against uniformly drawn opponents:
+    wins: int
+    ties: int
+    losses: int
+    evidence: float
+
+
+class LeaderboardRow(Record):
+    rank: int | None  # None for a submission that is ineligible or has no votes
+    submission_id: str
+    display_name: str
+    developer_uid: str
+    status: str
+    celo_rating: float | None
+    celo_ci_low: float | None
+    celo_ci_high: float | None
+    provisional: Provisional | None
+    num_battles: int
+    num_wins: float
+    win_ratio: float | None
+    ineligible_reason: str | None
+    family_friendly_score: float | None
+    family_friendly_standard_error: float | None
+    thumbs_up: int
+    thumbs_down: int
+    model_size: str | None
+    best_of: int | None
+    max_input_tokens: int | None
+    max_output_tokens: int | None
+    latency_p50: float | None  # seconds, one request at a time
+
+
+class Leaderboard(Record):
+    arena: str
+    arenas: tuple[str, ...]  # all that there are
+    source: Source
+    num_votes: int  # those in the fit, which follows new votes within seconds
+    fitted_at: datetime | None
+    length_effect: float | None  # Elo for a reply twice as long, where length is controlled for
+    rows: tuple[LeaderboardRow, ...]  # the ranked ones first
+    judge: JudgeReport | None = None
+    would_retire: tuple[Retirement, ...] = ()  # in a dry run
