@@ -17,6 +17,7 @@ from paddock.replica.client import ReplicaClient
 from paddock.runtimes import supervisor
 from paddock.runtimes.local import LocalRuntime
 from paddock.spec.deployment import EngineOptions, ReplicaSpec
+from paddock.spec.service import ServiceSpec
 from tests.support.processes import children, has_ended
 from tests.support.sample_jobs import OBEY, Instruction
 from tests.support.scripted_backend import QUESTION, make_status, until
@@ -32,7 +33,8 @@ async def runtime():
 
 
 def spec_of(artifact):
-    return ReplicaSpec(name="tiny", artifact=artifact, engine=EngineOptions(threads=1))
+    engine = EngineOptions(threads=1)
+    return ServiceSpec(replica=ReplicaSpec(name="tiny", artifact=artifact, engine=engine))
 
 
 def logged(caplog, start):

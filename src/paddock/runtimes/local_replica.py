@@ -29,7 +29,7 @@ class LocalReplica:
     @classmethod
     async def start(cls, spec: ReplicaSpec) -> "LocalReplica":
         secret = secrets.token_hex(32)
-        order = {"spec": spec.model_dump(mode="json"), "secret": secret}
+        order = {"spec": spec.dump_with_secrets(), "secret": secret}
         child = await Child.start(f"replica {spec.name}", "paddock.replica", order, _VARIABLES)
         replica = None
         try:

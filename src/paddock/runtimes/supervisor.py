@@ -1,4 +1,4 @@
-"""A `Service` of one local replica, which is replaced when it dies or hangs."""
+"""`Replicas` that are one local replica, which is replaced when it dies or hangs."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ from contextlib import aclosing
 from paddock.errors import PaddockError, UnavailableError
 from paddock.replica.client import ReplicaClient
 from paddock.runtimes.local_replica import LocalReplica
+from paddock.spec.cluster import ModelReplicas, ReplicaReport
 from paddock.spec.decisions import DecideRequest, DecideResult
 from paddock.spec.deployment import BackendStatus, Load, ReplicaSpec
 from paddock.spec.events import Event
@@ -26,6 +27,7 @@ class Supervisor:
     def __init__(self, spec: ReplicaSpec, replica: LocalReplica, hang_seconds: float) -> None:
         self.restarts = 0
         self.available = True
+        self.closed = False
         self._spec = spec
         self._replica = replica
         self._hang_seconds = hang_seconds
@@ -36,6 +38,19 @@ class Supervisor:
     def latest_status(self) -> BackendStatus:
         status = self._replica.client.latest_status
         return status if self.available else BackendStatus(info=status.info, load=Load())
+
+    @property
+    def replica_count(self) -> int:
+        return int(self.available)
+
+    def count_refusal(self) -> None:
+        """There is nothing to scale."""
+
+    def report(self) -> ModelReplicas:
+        replica = ReplicaReport(state="running" if self.available else "starting")
+        return ModelReplicas(
+            name=self._spec.name, target=1, min_replicas=1, max_replicas=1, replicas=(replica,)
+        )
 
     async def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         async with aclosing(self._client().generate(request)) as events:
@@ -52,7 +67,7 @@ class Supervisor:
         return await self._client().status()
 
     async def close(self) -> None:
-        self.available = False
+        self.available, self.closed = False, True
         self._task.cancel()
         await asyncio.wait([self._task])
         await self._replica.stop()

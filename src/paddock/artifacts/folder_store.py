@@ -1,0 +1,126 @@
+"""A store that is a folder, with a folder in it for each key. It is also a node's cache of S3."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from paddock.artifacts.index import INDEX_FILE, Index, checked_key, damaged_object, is_key
+from paddock.artifacts.staging import Staging
+from paddock.errors import ConfigurationError
+from paddock.spec.preparation import Progress, ReportProgress
+
+
+def unreported(progress: Progress) -> None:
+    """For callers that show no progress."""
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.url = str(root)
+
+    def path(self, key: str) -> Path:
+        return self.root / checked_key(key)
+
+    def prepare(self) -> None:
+        with self._reporting():
+            self.root.mkdir(parents=True, exist_ok=True)
+
+    def has(self, key: str) -> bool:
+        with self._reporting():
+            return (self.path(key) / INDEX_FILE).is_file()
+
+    def keys(self) -> list[str]:
+        names = (index.parent.name for index in self.root.glob(f"*/{INDEX_FILE}"))
+        return sorted(filter(is_key, names))
+
+    def index(self, key: str) -> Index:
+        if not self.has(key):
+            raise damaged_object(str(self.path(key)), "it is not in the store")
+        with self._reporting():
+            return Index.parse((self.path(key) / INDEX_FILE).read_bytes(), str(self.path(key)))
+
+    def put(
+        self, key: str, folder: Path, progress: ReportProgress = unreported, *, move: bool = False
+    ) -> None:
+        with self._reporting():
+            index = Index.of(folder)
+            in_place = folder.resolve() == self.path(key).resolve()
+        done = 0
+        with self.writing(key, index) as staged:
+            for name, entry in index.files.items():
+                progress(Progress(task="upload", done=done, total=index.nbytes, unit="bytes"))
+                _place(folder / name, staged / name, link=move or in_place)
+                done += entry.size
+        progress(Progress(task="upload", done=done, total=index.nbytes, unit="bytes"))
+        if move and not in_place:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def writing(self, key: str, index: Index) -> Iterator[Path]:
+        """A hidden folder to fill with the index's files. It becomes the key if nothing fails."""
+        with self._reporting(), closing(Staging(self.path(key))) as staging:
+            for name in index.files:
+                (staging.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            yield staging.folder
+            (staging.folder / INDEX_FILE).write_text(index.model_dump_json(), encoding="utf-8")
+            for name in (*index.files, INDEX_FILE):
+                with (staging.folder / name).open("rb") as file:
+                    os.fsync(file.fileno())
+            staging.publish()
+
+    def fetch(self, key: str, progress: ReportProgress = unreported) -> Path:
+        folder = self.path(key)
+        with self._reporting():
+            self.index(key).verify(folder, str(folder))
+        with suppress(OSError):  # a read-only store serves as well
+            os.utime(folder)
+        return folder
+
+    def delete(self, key: str) -> None:
+        if self.path(key).exists():
+            # Moved out of sight first, so that a kill leaves no half of it under its key.
+            with (
+                self._reporting(),
+                closing(Staging(self.path(key))) as staging,
+                suppress(FileNotFoundError),
+            ):
+                self.path(key).rename(staging.folder / key)
+
+    def clear_partial(self, *, older_than_seconds: float = 0) -> None:
+        if self.root.is_dir():
+            with suppress(OSError):
+                Staging(self.root / "any").close()
+
+    def make_room(self, nbytes: int) -> None:
+        """For a cache: drop the least recently fetched until `nbytes` more would fit the disk."""
+        self.prepare()
+        with suppress(FileNotFoundError):  # another process is doing the same
+            for key in sorted(self.keys(), key=lambda key: self.path(key).stat().st_mtime):
+                if shutil.disk_usage(self.root).free >= nbytes:
+                    return
+                self.delete(key)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                cause = "the disk is full. Free some space"
+            else:
+                cause = f"{error.strerror} ({error.filename}). Put that right"
+            raise ConfigurationError(
+                f"Cannot use the artifact folder {self.root}: {cause}, then try again."
+            ) from error
+
+
+def _place(source: Path, target: Path, *, link: bool) -> None:
+    if link:
+        with suppress(OSError):  # such as across file systems
+            target.hardlink_to(source.resolve())
+            return
+    shutil.copyfile(source, target)

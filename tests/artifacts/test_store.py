@@ -1,0 +1,169 @@
+"""What both stores promise, and how S3 fails."""
+
+import errno
+import os
+import shutil
+import time
+
+import pytest
+
+from paddock.artifacts.bucket import Bucket
+from paddock.artifacts.index import INDEX_FILE
+from paddock.artifacts.store import DamagedObjectError, open_store
+from paddock.errors import ArtifactError, ConfigurationError, StoreUnavailableError
+from tests.support.s3 import s3_server, s3_url  # noqa: F401
+
+FILES = {"config.json": b"{}", "empty": b"", "shards/é #1%.bin": os.urandom(17 << 20)}
+slow = pytest.mark.slow
+
+
+def contents(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != INDEX_FILE)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, data in FILES.items():
+        (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "source" / name).write_bytes(data)
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def s3(request, tmp_path):
+    return open_store(request.getfixturevalue("s3_url"), tmp_path / "cache")
+
+
+@pytest.fixture(params=["folder", pytest.param("s3", marks=slow)])
+def store(request, tmp_path):
+    if request.param == "s3":
+        return request.getfixturevalue("s3")
+    return open_store(tmp_path / "store", tmp_path / "cache")
+
+
+def objects(store):
+    return [entry["path"] for entry in Bucket(store.url).objects.list().collect()]
+
+
+def interrupt_midway(progress):
+    if progress.done:
+        raise KeyboardInterrupt
+
+
+def test_a_folder_goes_in_comes_back_and_is_deleted(store, folder):
+    assert (store.has("a.q8"), store.keys()) == (False, [])
+    seen = []
+    store.put("a.q8", folder, seen.append)
+    store.put("a.q8-2", folder, move=True)
+    assert not folder.exists()
+    assert seen[-1].done == seen[-1].total == sum(map(len, FILES.values()))
+    assert (store.has("a.q8"), store.keys()) == (True, ["a.q8", "a.q8-2"])
+    fetched = store.fetch("a.q8")
+    assert contents(fetched) == FILES
+
+    store.delete("a.q8")
+    store.delete("a.q8")
+    assert (store.keys(), fetched.exists()) == (["a.q8-2"], False)
+    with pytest.raises(DamagedObjectError, match="not in the store"):
+        store.fetch("a.q8")
+
+
+def test_an_interrupted_put_keeps_the_old_and_a_whole_one_replaces_it(store, folder):
+    store.put("key", folder)
+    store.fetch("key")
+    (folder / "config.json").write_text("[]")
+    with pytest.raises(KeyboardInterrupt):
+        store.put("key", folder, interrupt_midway)
+    store.clear_partial(older_than_seconds=0)
+    assert contents(store.fetch("key")) == FILES
+    store.put("key", folder)
+    assert contents(store.fetch("key"))["config.json"] == b"[]"
+
+
+@pytest.mark.parametrize("key", ["", "..", "a/b", ".hidden", "a\n", "x" * 201])
+def test_a_key_is_one_plain_name(tmp_path, key):
+    with pytest.raises(ArtifactError, match="cannot name a stored folder"):
+        open_store(tmp_path, tmp_path).delete(key)
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["gs://b", "s3://", "s3://me:hunter2@bucket", "s3://bucket?key=hunter2", "s3://bucket/../x"],
+)
+def test_a_bad_url_is_refused_without_repeating_it(tmp_path, url):
+    with pytest.raises(ConfigurationError, match="s3://BUCKET/PREFIX") as caught:
+        open_store(url, tmp_path)
+    assert "hunter2" not in caught.value.message
+
+
+def test_a_folder_store_makes_no_copy_and_notices_damage(tmp_path, folder):
+    store = open_store((tmp_path / "my store").as_uri(), tmp_path / "cache")
+    inode = (folder / "config.json").stat().st_ino
+    store.put("key", folder, move=True)
+    config = store.fetch("key") / "config.json"
+    assert (config, config.stat().st_ino) == (tmp_path / "my store/key/config.json", inode)
+    config.write_text("[]")
+    with pytest.raises(DamagedObjectError, match=r"config\.json does not match its checksum"):
+        store.fetch("key")
+
+
+def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, folder, monkeypatch):
+    def fill(source, target):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfile", fill)
+    with pytest.raises(ConfigurationError, match="the disk is full"):
+        open_store(tmp_path / "store", tmp_path).put("key", folder)
+    assert list((tmp_path / "store").iterdir()) == []
+
+
+@slow
+def test_a_damaged_cache_is_fetched_again_and_a_damaged_object_is_named(s3, folder, tmp_path):
+    s3.put("key", folder)
+    (s3.fetch("key") / "config.json").write_text("[]")
+    assert contents(s3.fetch("key")) == FILES
+
+    (config,) = (path for path in objects(s3) if path.endswith("config.json"))
+    Bucket(s3.url).objects.put(config, b"[]")
+    other_node = open_store(s3.url, tmp_path / "other")
+    with pytest.raises(DamagedObjectError, match=r"config\.json does not match its checksum"):
+        other_node.fetch("key")
+    assert not (tmp_path / "other/key").exists()
+    s3.put("key", folder)
+    assert contents(other_node.fetch("key")) == FILES
+
+
+@slow
+def test_clearing_spares_young_uploads_and_other_peoples_objects(s3, folder):
+    with pytest.raises(KeyboardInterrupt):
+        s3.put("key", folder, interrupt_midway)
+    Bucket(s3.url).objects.put("key/notes/mine.txt", b"mine")
+    Bucket(s3.url).objects.put("key/paddock-0123456789abcdef/config.json", b"{}")
+    s3.clear_partial()
+    assert len(objects(s3)) == 2
+    time.sleep(1)  # S3's times are whole seconds
+    s3.clear_partial(older_than_seconds=0)
+    assert objects(s3) == ["key/notes/mine.txt"]
+
+
+@slow
+def test_wrong_credentials_are_not_worth_a_retry(s3, folder, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    for call in (s3.prepare, s3.keys, lambda: s3.fetch("key")):
+        with pytest.raises(ConfigurationError, match="refused access"):
+            call()
+
+
+@slow
+@pytest.mark.verify
+def test_an_outage_is_worth_a_retry_and_spares_a_node_with_a_copy(s3, folder, tmp_path, request):
+    s3.put("key", folder)
+    s3.fetch("key")
+    other_node = open_store(s3.url, tmp_path / "other")
+    with request.getfixturevalue("s3_server").outage():
+        assert contents(s3.fetch("key")) == FILES
+        for call in (lambda: other_node.fetch("key"), lambda: s3.put("new", folder)):
+            with pytest.raises(StoreUnavailableError, match="Trying again may help"):
+                call()
+    assert contents(other_node.fetch("key")) == FILES
