@@ -1,0 +1,1 @@
+"""What should be running, and what has happened: tables, migrations and leases."""

@@ -1,0 +1,113 @@
+"""Transactions for asynchronous callers: plain SQLAlchemy, run off the event loop."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, select
+from sqlalchemy.exc import DatabaseError, DataError, IntegrityError, ProgrammingError
+from sqlalchemy.orm import Session
+
+from paddock.db import engines
+from paddock.errors import ConfigurationError, UnavailableError
+
+Result = TypeVar("Result")
+
+_READERS = 4
+_MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+class DatabaseUnavailableError(UnavailableError):
+    """The database is out of reach, or its disk is full."""
+
+    code = "database_unavailable"
+
+
+class Database:
+    """Rows stay readable after their transaction. Cancelling a call does not stop its work."""
+
+    def __init__(self, url: URL) -> None:
+        self.url = url
+        self._engine = engines.connect(url)
+        self._writer = ThreadPoolExecutor(1, "database-writer")
+        self._readers = ThreadPoolExecutor(_READERS, "database-reader")
+
+    async def read(self, work: Callable[[Session], Result]) -> Result:
+        """It waits for no writer, and no writer waits for it."""
+        done = self._readers.submit(self._transact, engines.begin_reading, work)
+        return await asyncio.wrap_future(done)
+
+    async def write(self, work: Callable[[Session], Result]) -> Result:
+        """Committed when `work` returns, and undone if it raises. No other write overlaps it."""
+        done = self._writer.submit(self._transact, engines.begin_writing, work)
+        return await asyncio.shield(asyncio.wrap_future(done))
+
+    async def check(self) -> None:
+        await self.read(lambda session: session.scalar(select(1)))
+
+    async def migrate(self) -> None:
+        try:
+            await self.write(_upgrade)
+        except CommandError as error:
+            raise ConfigurationError(
+                f"The database was last used by a newer Paddock ({error}). Upgrade this one."
+            ) from error
+        except ProgrammingError as error:
+            raise ConfigurationError(
+                f"Cannot create Paddock's tables: {_cause(error)}. Give --database-url an empty "
+                "database that its user owns."
+            ) from error
+
+    async def erase_deleted(self) -> None:
+        """SQLite zeroes deleted rows in its file, but its write-ahead log still holds them."""
+
+        def empty_the_log() -> None:
+            with self._reporting(), self._engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        if engines.sqlite_file(self.url):
+            await asyncio.wrap_future(self._writer.submit(empty_the_log))
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        self._readers.shutdown(cancel_futures=True)
+        self._engine.dispose()
+
+    def _transact(
+        self, begin: Callable[[Connection], None], work: Callable[[Session], Result]
+    ) -> Result:
+        with (
+            self._reporting(),
+            Session(self._engine, expire_on_commit=False) as session,
+            session.begin(),
+        ):
+            begin(session.connection())
+            return work(session)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (DataError, IntegrityError, ProgrammingError):
+            raise  # our own mistakes
+        except DatabaseError as error:
+            raise DatabaseUnavailableError(
+                f"Cannot use the database: {_cause(error)}. Check --database-url, that the "
+                "database is running, and that its disk has room."
+            ) from error
+
+
+def _upgrade(session: Session) -> None:
+    config = Config(attributes={"connection": session.connection()})
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "heads")
+
+
+def _cause(error: DatabaseError) -> str:
+    return str(error.orig).partition("\n")[0].rstrip(".")

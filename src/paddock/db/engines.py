@@ -1,0 +1,83 @@
+"""How SQLite and PostgreSQL are connected to, and where they differ."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy.exc import ArgumentError
+from sqlalchemy.orm import Session
+
+from paddock.errors import ConfigurationError
+
+_WRITE_LOCK = 0x7061_6464_6F63_6B  # "paddock"
+_SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
+
+
+def parse_url(given: str | None, home: Path) -> URL:
+    if given is None:
+        return URL.create("sqlite", database=str(home / "paddock.db"))
+    try:
+        url = make_url(given)
+    except (ArgumentError, ValueError):
+        url = URL.create("unusable")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return URL.create("sqlite", database=str(Path(url.database or "").expanduser().absolute()))
+    # The URL is not quoted, since it may hold a password.
+    raise ConfigurationError(
+        "--database-url must look like postgresql://USER@HOST/NAME or sqlite:///PATH."
+    )
+
+
+def sqlite_file(url: URL) -> Path | None:
+    return Path(url.database or "") if url.drivername == "sqlite" else None
+
+
+def connect(url: URL) -> Engine:
+    # Parameters are hidden from errors because some are secrets.
+    if sqlite_file(url) is not None:
+        engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30})
+        event.listen(engine, "connect", _set_up_sqlite)
+        return engine
+    try:
+        options = {"connect_timeout": 10, "tcp_user_timeout": 20_000}
+        return create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=options)
+    except ImportError:
+        raise ConfigurationError(
+            "PostgreSQL needs a driver. Install Paddock with its [postgres] extra."
+        ) from None
+
+
+def begin_reading(connection: Connection) -> None:
+    """All that the transaction reads is from one moment."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN")
+    else:
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
+
+def begin_writing(connection: Connection) -> None:
+    """Writers take turns, on PostgreSQL as on SQLite, so what one has read stays true."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    else:
+        # The time limit keeps a frozen server from holding up the others.
+        connection.exec_driver_sql(
+            "SELECT set_config('idle_in_transaction_session_timeout', '10s', true), "
+            f"pg_advisory_xact_lock({_WRITE_LOCK})"
+        )
+
+
+def database_time(session: Session) -> float:
+    """One clock for every server."""
+    if session.connection().dialect.name == "sqlite":
+        return time.time()
+    return float(session.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
+
+
+def _set_up_sqlite(connection: Any, _record: object) -> None:
+    connection.isolation_level = None  # we say when a transaction begins
+    for pragma in _SQLITE_PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
