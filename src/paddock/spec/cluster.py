@@ -15,7 +15,7 @@ class NodeGroup(Record):
     pending: int = 0
     failed: int = 0
     max_nodes: int | None = None  # the autoscaler's limit
-    resources: dict[str, float] = {}  # of one node
+    resources: dict[str, float]  # of one node
 
 
 class ResourceUse(Record):
