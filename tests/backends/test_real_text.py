@@ -2,11 +2,14 @@
 
 import json
 import math
+import statistics
 
 import pytest
 from pydantic import BaseModel, Field
 
 from paddock.backends.choose import open_backend
+from paddock.serving import best_of
+from paddock.spec.character import Conversation, Recipe
 from paddock.spec.decisions import DecideRequest, Option, Question
 from paddock.spec.deployment import EngineOptions, ReplicaSpec
 from paddock.spec.requests import TextPrompt, Tool
@@ -79,3 +82,25 @@ async def test_questions_share_the_state_and_do_not_affect_each_other(backend):
     assert together.computed_tokens < 0.6 * sum(d.input_tokens for d in together.decisions)
     alone = await backend.decide(DecideRequest(state=state, questions=questions[1:2]))
     assert alone.decisions == together.decisions[1:2]
+
+
+@pytest.mark.parametrize("formatter", [{}, None])
+async def test_a_long_character_chat_repeats_and_mostly_comes_from_the_cache(backend, formatter):
+    params = {"best_of": 3, "max_input_tokens": 320, "max_output_tokens": 8}
+    recipe = Recipe(formatter=formatter, generation_params=params)
+    conversation = Conversation(memory="Mara keeps a lighthouse.", bot_name="Mara")
+    for day in range(20):
+        conversation = conversation.followed_by("user", f"What did you see on day {day}?")
+        conversation = conversation.followed_by("Mara", f"I counted {day * 7} gulls.")
+    shares = []
+    for day in range(5):
+        asked = conversation.followed_by("user", f"And on night {day}?")
+        result = await best_of.reply(backend, None, recipe, asked, seed=day)
+        conversation = asked.followed_by("Mara", result.model_output)
+        assert result.model_output
+        assert result.dropped.messages > 0
+        assert len({candidate.text for candidate in result.candidates}) > 1
+        shares.append(result.cached_tokens / result.input_tokens)
+    assert statistics.median(shares[1:]) > 0.7
+    again = await best_of.reply(backend, None, recipe, asked, seed=day)
+    assert again.candidates == result.candidates

@@ -21,6 +21,7 @@ from paddock.replica.server import ReplicaServer
 from paddock.replica.wire import Channel, Kind
 from paddock.spec.events import Delta, Finished, Started
 from paddock.spec.requests import GenerateRequest, TextPrompt
+from paddock.spec.rewards import ClassifyRequest
 from paddock.spec.sampling import Sampling
 from paddock.telemetry import request_id
 from tests.support.scripted_backend import QUESTION, ScriptedBackend, until
@@ -71,6 +72,13 @@ async def test_a_request_and_its_events_cross_unchanged(replica):
     ]
     assert (await replica.client.decide(QUESTION)).computed_tokens == len(QUESTION.state)
     assert replica.backend.requests == [request, QUESTION]
+
+
+async def test_a_classification_crosses_the_wire(replica):
+    request = ClassifyRequest(conversation={"memory": "é🐴"}, replies=("a", "bcd"), formatter={})
+    result = await replica.client.classify(request)
+    assert [reply.logits for reply in result.replies] == [(1,), (3,)]
+    assert replica.backend.requests == [request]
 
 
 async def test_the_request_id_reaches_the_backend(replica):

@@ -40,7 +40,9 @@ def choose_layout(
     def render(messages: tuple[Message, ...]) -> str:
         return template.render(ChatPrompt(messages=messages, template_options=options))
 
-    return ChatLayout(render, template.has_system_role, template.must_alternate)
+    return ChatLayout(
+        render, template.has_system_role, template.must_alternate, codec.tokens_around_turn
+    )
 
 
 class _TokenRuler:

@@ -1,10 +1,11 @@
 """Everything that a model's folder says about turning prompts into token ids."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from paddock.errors import InvalidRequestError
-from paddock.spec.requests import ChatPrompt
+from paddock.spec.requests import ChatPrompt, Message
 from paddock.text.checks import check_length, check_unicode
 from paddock.text.files import TEXT_FILES, TextFiles
 from paddock.text.prompt_format import write_messages
@@ -62,6 +63,14 @@ class TextCodec:
                 param="messages",
             )
         return self._template
+
+    @cached_property
+    def tokens_around_turn(self) -> int:
+        """How many tokens the chat template adds to a message, rounded up."""
+        user, assistant = Message(role="user", content="a"), Message(role="assistant", content="a")
+        one = self.encode_chat(ChatPrompt(messages=(user,)))
+        three = self.encode_chat(ChatPrompt(messages=(user, assistant, user)))
+        return max(0, (len(three) - len(one) + 1) // 2 - 1)
 
     def encode_text(self, text: str, max_characters: int | None = None) -> list[int]:
         """Special tokens in the text are tokens. BOS is added unless the text starts with it."""

@@ -62,8 +62,8 @@ class ChatLayout:
     render: Callable[[tuple[Message, ...]], str]
     has_system_role: bool = True
     must_alternate: bool = False  # user, assistant, user, and so on
+    tokens_around_line: int = 5
     keeps_messages_whole = True
-    tokens_around_line = 5
 
     def write(self, script: Script) -> str:
         return self.render(self.messages(script))
