@@ -21,7 +21,9 @@ namespace {
 template <class Value, int kDimensions>
 using Array = nb::ndarray<Value, nb::ndim<kDimensions>, nb::c_contig, nb::device::cpu>;
 using Buffer = Array<float, 2>;
-using Vector = std::optional<Array<const float, 1>>;
+template <class Value>
+using Optional = std::optional<Array<const Value, 1>>;
+using Vector = Optional<float>;
 using Weights = Array<const uint8_t, 3>;                           // [panel][line][byte]
 using Cache = nb::ndarray<uint8_t, nb::ndim<3>, nb::device::cpu>;  // [page][KV head][byte]
 
@@ -40,22 +42,24 @@ Matrix matrix(const Buffer& buffer) {
   return {buffer.data(), buffer.shape(1), int(buffer.shape(0))};
 }
 
-const float* floats(const Vector& vector, size_t size) {
+template <class Value>
+const Value* values(const Optional<Value>& vector, size_t size) {
   require(!vector || vector->size() == size, "a vector has the wrong length");
   return vector ? vector->data() : nullptr;
 }
 
 Op* linear(Buffer source, Buffer target, Output output, int width, Vector norm, float norm_epsilon,
-           Encoding encoding, Weights weights, Vector bias, Vector scales, int rotation,
-           int scale_group) {
+           Encoding encoding, Weights weights, Vector bias, Vector scales, Vector source_scales,
+           Optional<uint8_t> levels, int rotation, int scale_group) {
   require(weights.shape(2) == kLineBytes, "the weights are not in panels");
   const int panels = int(weights.shape(0));
-  const int depth = int(weights.shape(1)) * (encoding == Encoding::kBf16 ? 2 : 4);
+  const int depth = int(weights.shape(1)) * (8 * kCellBytes / int(encoding));
   const size_t columns = size_t(panels) * kPanelColumns;
-  return hold(Linear({matrix(source), matrix(target), output, width, floats(norm, width),
-                      norm_epsilon, encoding, weights.data(), panels, depth, floats(bias, columns),
-                      floats(scales, columns), rotation, scale_group}),
-              source, target, norm, weights, bias, scales);
+  return hold(Linear({matrix(source), matrix(target), output, width, values(norm, width),
+                      norm_epsilon, encoding, weights.data(), panels, depth, values(bias, columns),
+                      values(scales, columns), values(source_scales, width), values(levels, 16),
+                      rotation, scale_group}),
+              source, target, norm, weights, bias, scales, source_scales, levels);
 }
 
 AttentionArgs attention_args(const Buffer& qkv, const Cache& cache, int heads, int head_dim) {
@@ -71,7 +75,7 @@ Op* store_kv(Buffer qkv, Cache cache, int heads, int head_dim, Array<const float
              Vector query_norm, Vector key_norm, float norm_epsilon) {
   require(rotary.shape(1) == size_t(head_dim), "the rotary table has the wrong width");
   return hold(StoreKv({attention_args(qkv, cache, heads, head_dim), rotary.data(),
-                       floats(query_norm, head_dim), floats(key_norm, head_dim), norm_epsilon},
+                       values(query_norm, head_dim), values(key_norm, head_dim), norm_epsilon},
                       int(cache.shape(0)), int(rotary.shape(0))),
               qkv, cache, rotary, query_norm, key_norm);
 }
@@ -143,8 +147,10 @@ NB_MODULE(_kernels, module) {
   });
 
   nb::enum_<Encoding>(module, "Encoding")
+      .value("INT4", Encoding::kInt4)
       .value("INT8", Encoding::kInt8)
-      .value("BF16", Encoding::kBf16);
+      .value("BF16", Encoding::kBf16)
+      .value("F32", Encoding::kF32);
   nb::enum_<Output>(module, "Output")
       .value("STORE", Output::kStore)
       .value("ADD", Output::kAdd)
@@ -154,7 +160,8 @@ NB_MODULE(_kernels, module) {
   nb::class_<Op>(module, "Op");
   module.def("linear", &linear, "source"_a.noconvert(), "target"_a.noconvert(), "output"_a,
              "width"_a, "norm"_a.none(), "norm_epsilon"_a, "encoding"_a, "weights"_a.noconvert(),
-             "bias"_a.none(), "scales"_a.none(), "rotation"_a, "scale_group"_a);
+             "bias"_a.none(), "scales"_a.none(), "source_scales"_a.none(), "levels"_a.none(),
+             "rotation"_a, "scale_group"_a);
   module.def("store_kv", &paddock::store_kv, "qkv"_a.noconvert(), "cache"_a.noconvert(), "heads"_a,
              "head_dim"_a, "rotary"_a, "query_norm"_a.none(), "key_norm"_a.none(),
              "norm_epsilon"_a);

@@ -12,7 +12,12 @@ struct Matrix {
   int rows;
 };
 
-enum class Encoding { kInt8, kBf16 };
+// Each is the bits of one weight.
+enum class Encoding { kInt4 = 4, kInt8 = 8, kBf16 = 16, kF32 = 32 };
+
+namespace {
+constexpr bool is_float(Encoding encoding) { return encoding >= Encoding::kBf16; }
+}  // namespace
 
 enum class Output {
   kStore,
@@ -34,8 +39,10 @@ struct LinearArgs {
 
   // For integer weights alone.
   const float* column_scales;
-  int rotation;     // width of the Hadamard transform that the weights went through
-  int scale_group;  // source values that share a scale
+  const float* source_scales;  // one for each source value, applied before the rotation; or null
+  const uint8_t* levels;       // the 16 int8 weights, as stored, that 4-bit ones stand for
+  int rotation;                // width of the Hadamard transform that the weights went through
+  int scale_group;             // source values that share a scale
 };
 
 // The source of a linear layer, ready to multiply.

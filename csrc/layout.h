@@ -3,7 +3,8 @@
 //
 // Every product in the engine has one shape: up to 12 rows times a panel of 32 columns. A panel is
 // a run of 128-byte lines, each with one 4-byte cell a column. A cell holds consecutive values
-// along the summed dimension: four int8, two int16 or two bf16.
+// along the summed dimension: four int8, two int16 or two bf16. With 4-bit weights it holds eight:
+// the first four in its bytes' low halves, and the next four in their high halves.
 #pragma once
 
 #include <cstddef>

@@ -37,6 +37,10 @@ PADDOCK_INLINE void store_int16(void* to, Ints v) {
   _mm_storeu_si128(static_cast<__m128i*>(to), narrow(v));
 }
 
+PADDOCK_INLINE Ints look_up(Ints table, Words indices) {
+  return (Ints)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
+}
+
 // The addition is assembly so that GCC neither copies the sum nor spills products.
 PADDOCK_INLINE Ints dot_int16(Ints sum, Ints a, Ints b) {
   asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16((__m256i)a, (__m256i)b)));

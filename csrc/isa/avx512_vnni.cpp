@@ -40,6 +40,10 @@ PADDOCK_INLINE void store_int16(void* to, Ints v) {
   _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_cvtepi32_epi16((__m512i)v));
 }
 
+PADDOCK_INLINE Ints look_up(Ints table, Words indices) {
+  return (Ints)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
+}
+
 // Assembly, because GCC copies the sum to another register and back around these intrinsics,
 // which halves the rate.
 PADDOCK_INLINE Ints dot_int8(Ints sum, Ints weights, Ints inputs) {

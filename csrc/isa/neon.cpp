@@ -29,6 +29,10 @@ PADDOCK_INLINE void store_int16(void* to, Ints v) {
   vst1_s16(static_cast<int16_t*>(to), vmovn_s32(v));
 }
 
+PADDOCK_INLINE Ints look_up(Ints table, Words indices) {
+  return (Ints)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
+}
+
 PADDOCK_INLINE Ints dot_int8(Ints sum, Ints weights, Ints inputs) {
   return vdotq_s32(sum, veorq_s8((int8x16_t)weights, vdupq_n_s8(-128)), (int8x16_t)inputs);
 }

@@ -8,6 +8,7 @@ using Ints = int32_t __attribute__((vector_size(16)));
 using Words = uint32_t __attribute__((vector_size(16)));
 using Shorts = int16_t __attribute__((vector_size(16)));
 using Halves = uint16_t __attribute__((vector_size(16)));
+using Bytes = uint8_t __attribute__((vector_size(16)));
 
 constexpr int kLanes = 4, kSliceRows = 4, kSliceVectors = 2, kWeightOffset = 0;
 
@@ -30,6 +31,12 @@ PADDOCK_INLINE void store_int8(void* to, Ints v) {
 
 PADDOCK_INLINE void store_int16(void* to, Ints v) {
   for (int i = 0; i < kLanes; ++i) static_cast<int16_t*>(to)[i] = int16_t(v[i]);
+}
+
+PADDOCK_INLINE Ints look_up(Ints table, Words indices) {
+  Bytes picked = (Bytes)indices;
+  PADDOCK_UNROLL for (int i = 0; i < 16; ++i) picked[i] = ((Bytes)table)[picked[i]];
+  return (Ints)picked;
 }
 
 PADDOCK_INLINE Ints low_halves(Ints v) { return (Ints)((Words)v << 16) >> 16; }

@@ -53,8 +53,8 @@ PADDOCK_NOINLINE void multiply_int16(const int16_t* rows, const uint8_t* panel, 
                                      Prefetcher& shared, Finish finish) {
   Prefetcher prefetcher = shared;
   Slice<Ints, kRows> slice{};
-  slice.template accumulate<int32_t, kRowStride * 2>(reinterpret_cast<const uint8_t*>(rows), panel,
-                                                     lines, prefetcher, DotInt16{});
+  slice.template accumulate<kRowStride * 2>(reinterpret_cast<const uint8_t*>(rows), panel, lines,
+                                            prefetcher, DotInt16{});
   slice.each(finish);
   shared = prefetcher;
 }

@@ -6,10 +6,11 @@ using TileSums = float[kTileRows][kPanelColumns];
 // Far enough to cover memory latency when one tile streams the weights.
 constexpr int kStreamAheadBytes = 4096;
 
-template <int kRows>
-PADDOCK_NOINLINE void multiply_int8(const LinearArgs& args, const PackedRows& packed, int row,
+template <int kRows, class Dot>
+PADDOCK_NOINLINE void multiply_ints(const LinearArgs& args, const PackedRows& packed, int row,
                                     const uint8_t* panel, Prefetcher& shared, float* out) {
-  constexpr int kLines = kBlockDepth / 4;
+  constexpr int kLines = kBlockDepth / sizeof(typename Dot::Input);
+  const Dot dot(args);
   const int groups = args.depth / args.scale_group, blocks = args.scale_group / kBlockDepth;
   const uint8_t* rows = packed.values + packed_offset(row, 0, args.depth);
   const float* scales = packed.scales + group_offset(row, 0, groups);
@@ -20,7 +21,7 @@ PADDOCK_NOINLINE void multiply_int8(const LinearArgs& args, const PackedRows& pa
   for (int group = 0; group < groups; ++group, scales += kTileRows, corrections += kTileRows) {
     slice.each([&](Ints& sum, int r, int) { sum = splat(corrections[r]); });
     for (int block = 0; block < blocks; ++block) {
-      slice.template accumulate<int32_t, kBlockDepth>(rows, panel, kLines, prefetcher, DotInt8{});
+      slice.template accumulate<kBlockDepth>(rows, panel, kLines, prefetcher, dot);
       rows += kTileRows * kBlockDepth;
       panel += kLines * kLineBytes;
     }
@@ -32,20 +33,29 @@ PADDOCK_NOINLINE void multiply_int8(const LinearArgs& args, const PackedRows& pa
   shared = prefetcher;
 }
 
-template <int kRows>
-PADDOCK_NOINLINE void multiply_bf16(const LinearArgs& args, const PackedRows& packed, int row,
-                                    const uint8_t* panel, Prefetcher& shared, float* out) {
-  constexpr int kLines = kBlockDepth / 2, kRowBytes = kBlockDepth * sizeof(float);
+template <int kRows, class Dot>
+PADDOCK_NOINLINE void multiply_floats(const LinearArgs& args, const PackedRows& packed, int row,
+                                      const uint8_t* panel, Prefetcher& shared, float* out) {
+  constexpr int kRowBytes = kBlockDepth * sizeof(float);
+  constexpr int kLines = kRowBytes / sizeof(typename Dot::Input);
   const uint8_t* rows = packed.values + packed_offset(row, 0, args.depth) * sizeof(float);
   Prefetcher prefetcher = shared;
   Slice<Floats, kRows> slice{};
   for (int block = 0; block < args.depth; block += kBlockDepth) {
-    slice.template accumulate<FloatPair, kRowBytes>(rows, panel, kLines, prefetcher, DotBf16{});
+    slice.template accumulate<kRowBytes>(rows, panel, kLines, prefetcher, Dot{});
     rows += kTileRows * kRowBytes;
     panel += kLines * kLineBytes;
   }
   slice.each([&](Floats& sum, int r, int c) { store(out + r * kPanelColumns + c, sum); });
   shared = prefetcher;
+}
+
+template <int kRows>
+PADDOCK_INLINE auto multiplier(Encoding encoding) {
+  if (encoding == Encoding::kInt4) return multiply_ints<kRows, DotInt4>;
+  if (encoding == Encoding::kInt8) return multiply_ints<kRows, DotInt8>;
+  if (encoding == Encoding::kBf16) return multiply_floats<kRows, DotBf16>;
+  return multiply_floats<kRows, DotF32>;
 }
 
 void write_tile(const LinearArgs& args, const TileSums& sums, int panel, int first_row, int rows) {
@@ -78,8 +88,7 @@ void write_tile(const LinearArgs& args, const TileSums& sums, int panel, int fir
 // `first_row` starts a tile.
 void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel, int first_row,
                     int rows) {
-  const bool is_bf16 = args.encoding == Encoding::kBf16;
-  const size_t panel_bytes = size_t(args.depth) * kPanelColumns * (is_bf16 ? 2 : 1);
+  const size_t panel_bytes = size_t(args.depth) * kPanelColumns * int(args.encoding) / 8;
   const uint8_t* weights = args.weights + panel * panel_bytes;
   Prefetcher prefetcher(weights, rows);
   prefetcher.next += prefetcher.step == kLineBytes ? kStreamAheadBytes : panel_bytes;
@@ -88,8 +97,7 @@ void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel,
     const int tile_rows = lesser(kTileRows, first_row + rows - tile);
     alignas(64) TileSums sums;
     for_each_slice(tile_rows, [&](auto count, int row, int column) {
-      constexpr int kRows = decltype(count)::value;
-      const auto multiply = is_bf16 ? multiply_bf16<kRows> : multiply_int8<kRows>;
+      const auto multiply = multiplier<decltype(count)::value>(args.encoding);
       multiply(args, packed, tile + row, weights + column * kCellBytes, prefetcher,
                &sums[row][column]);
     });

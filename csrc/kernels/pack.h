@@ -1,4 +1,4 @@
-// Prepares one row of a linear layer's source: norm, rotation and rounding to int8.
+// Prepares one row of a linear layer's source: norm, balancing, rotation and rounding to int8.
 
 template <int kDistance = 1>
 PADDOCK_INLINE Floats hadamard_lanes(Floats vector) {
@@ -59,7 +59,10 @@ void quantize_row(const LinearArgs& args, int row, const float* values, const Pa
 void pack_row(const LinearArgs& args, int row, const PackedRows& packed, float* values) {
   copy_padded(values, args.source.data + row * args.source.stride, args.width, args.depth);
   if (args.norm) rms_norm(values, args.width, args.depth, args.norm, args.norm_epsilon);
-  if (args.encoding != Encoding::kBf16) {
+  if (!is_float(args.encoding)) {
+    if (const float* scales = args.source_scales) {
+      for (int i = 0; i < args.width; ++i) values[i] *= scales[i];
+    }
     hadamard(values, args.depth, args.rotation);
     return quantize_row(args, row, values, packed);
   }

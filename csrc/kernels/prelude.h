@@ -7,6 +7,7 @@
 //   maximum(a, b)              NaN where b is NaN
 //   swap_lanes<d>(v)           lane i of the result is lane i ^ d
 //   to_nearest_ints, store_int8, store_int16
+//   look_up(table, v)          each byte of v picks one of 16, which repeat to fill the table
 //   dot_int16(sum, a, b)       adds each lane's two products
 //   dot_int8(sum, w, x)        adds each lane's four products of (w - 128 + kWeightOffset) and x,
 //                              w being unsigned and x signed

@@ -56,8 +56,8 @@ struct Slice {
     }
   }
 
-  // `dot(sum, cells, input)` adds the products of a vector of cells with a row's `Input`.
-  template <class Input, int kRowBytes, class Dot>
+  // `dot(sum, cells, input)` adds the products of a vector of cells with a row's `Dot::Input`.
+  template <int kRowBytes, class Dot, class Input = typename Dot::Input>
   PADDOCK_INLINE void accumulate(const uint8_t* rows, const uint8_t* panel, int lines,
                                  Prefetcher& prefetcher, Dot dot) {
     for (int line = 0; line < lines; ++line, rows += sizeof(Input), panel += kLineBytes) {
@@ -76,25 +76,58 @@ struct Slice {
   }
 };
 
+template <class Value>
+struct Pair {
+  Value first, second;
+};
+
+struct DotInt4 {
+  using Input = Pair<int32_t>;
+  Ints levels;
+
+  explicit DotInt4(const LinearArgs& args) {
+    for (size_t at = 0; at < sizeof levels; at += 16) {
+      __builtin_memcpy(reinterpret_cast<char*>(&levels) + at, args.levels, 16);
+    }
+  }
+
+  // The compiler looks each cell up once for all the rows.
+  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, Input input) const {
+    sum = dot_int8(sum, look_up(levels, (Words)cells & 0x0f0f0f0f), splat(input.first));
+    return dot_int8(sum, look_up(levels, (Words)cells >> 4 & 0x0f0f0f0f), splat(input.second));
+  }
+};
+
 struct DotInt8 {
-  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, int32_t input) const {
+  using Input = int32_t;
+  explicit DotInt8(const LinearArgs&) {}
+
+  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, Input input) const {
     return dot_int8(sum, cells, splat(input));
   }
 };
 
 struct DotInt16 {
-  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, int32_t input) const {
+  using Input = int32_t;
+
+  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, Input input) const {
     return dot_int16(sum, cells, splat(input));
   }
 };
 
-struct FloatPair {
-  float even, odd;
+struct DotBf16 {
+  using Input = Pair<float>;
+
+  PADDOCK_INLINE Floats operator()(Floats sum, Ints cells, Input input) const {
+    sum = multiply_add((Floats)((Words)cells << 16), splat(input.first), sum);
+    return multiply_add((Floats)((Words)cells & 0xffff0000), splat(input.second), sum);
+  }
 };
 
-struct DotBf16 {
-  PADDOCK_INLINE Floats operator()(Floats sum, Ints cells, FloatPair input) const {
-    sum = multiply_add((Floats)((Words)cells << 16), splat(input.even), sum);
-    return multiply_add((Floats)((Words)cells & 0xffff0000), splat(input.odd), sum);
+struct DotF32 {
+  using Input = float;
+
+  PADDOCK_INLINE Floats operator()(Floats sum, Ints cells, Input input) const {
+    return multiply_add((Floats)cells, splat(input), sum);
   }
 };

@@ -17,11 +17,12 @@ Linear::Linear(const LinearArgs& args) : args_(args) {
   require(size_t(args.width) <= args.source.stride, "the source is too narrow");
   const int columns = args.output == Output::kSwiGlu ? kPanelColumns / 2 : kPanelColumns;
   require(size_t(args.panels) * columns <= args.target.stride, "the target is too narrow");
-  if (args.encoding == Encoding::kBf16) return;
+  if (is_float(args.encoding)) return;
   const auto divides_depth = [&](int size) {
     return size > 0 && size % kBlockDepth == 0 && args.depth % size == 0;
   };
   require(args.column_scales, "integer weights need scales");
+  require(args.levels || args.encoding != Encoding::kInt4, "4-bit weights need levels");
   require(divides_depth(args.scale_group), "the scale group does not divide the depth");
   require(divides_depth(args.rotation) && (args.rotation & (args.rotation - 1)) == 0,
           "the rotation is not a power of two that divides the depth");
@@ -30,7 +31,7 @@ Linear::Linear(const LinearArgs& args) : args_(args) {
 void Linear::run(Executor& executor, Step& step) const {
   const int rows = step.rows(), tiles = divide_up(rows, kTileRows);
   require(rows <= args_.source.rows && rows <= args_.target.rows, "the step has too many rows");
-  const size_t row_bytes = args_.depth * (args_.encoding == Encoding::kBf16 ? sizeof(float) : 1);
+  const size_t row_bytes = args_.depth * (is_float(args_.encoding) ? sizeof(float) : 1);
   const size_t groups = size_t(tiles) * kTileRows * (args_.depth / kBlockDepth);
   const PackedRows packed{executor.values.reserve<uint8_t>(tiles * kTileRows * row_bytes),
                           executor.scales.reserve<float>(groups),

@@ -18,18 +18,24 @@ constexpr float kEpsilon = 1e-5f;
 // Random stored weights, and what they stand for.
 struct Weights {
   Weights(Encoding encoding, int depth, std::mt19937& random) : values(size_t(kColumns) * depth) {
-    const int size = encoding == Encoding::kBf16 ? 2 : 1, per_cell = kCellBytes / size;
-    bytes.resize(values.size() * size);
+    const int size = divide_up(int(encoding), 8), per_cell = 8 * kCellBytes / int(encoding);
+    bytes.resize(values.size() * int(encoding) / 8);
+    for (uint8_t& level : levels) level = uint8_t(random());
     const std::vector<float> normal = random_floats(values.size(), random);
     for (int column = 0; column < kColumns; ++column) {
       for (int k = 0; k < depth; ++k) {
         const int line = (column / kPanelColumns * depth + k) / per_cell;
         uint8_t* at =
-            &bytes[line * kLineBytes + column % kPanelColumns * kCellBytes + k % per_cell * size];
+            &bytes[line * kLineBytes + column % kPanelColumns * kCellBytes + k * size % kCellBytes];
         float& value = values[column * depth + k];
-        if (encoding == Encoding::kBf16) {
-          std::memcpy(at, reinterpret_cast<const char*>(&normal[column * depth + k]) + 2, 2);
-          std::memcpy(reinterpret_cast<char*>(&value) + 2, at, 2);
+        if (is_float(encoding)) {
+          const float* whole = &normal[column * depth + k];
+          std::memcpy(at, reinterpret_cast<const char*>(whole + 1) - size, size);
+          std::memcpy(reinterpret_cast<char*>(&value + 1) - size, at, size);
+        } else if (encoding == Encoding::kInt4) {
+          const int index = random() % 16;
+          value = levels[index] - 128;
+          *at |= index << (k & 4);
         } else {
           // The first columns are all extremes, which would saturate a 16-bit sum.
           value = column == 0 ? 127 : column == 1 ? -128 : int(random() % 256) - 128;
@@ -40,6 +46,7 @@ struct Weights {
   }
 
   std::vector<uint8_t> bytes;
+  uint8_t levels[16];
   std::vector<float> values;
 };
 
@@ -59,7 +66,8 @@ Input reference_input(const LinearArgs& args, const float* row) {
   }
   x.resize(args.depth);
   Input input{x, std::vector<double>(args.depth, 1e-5)};
-  if (args.encoding == Encoding::kBf16) return input;
+  if (is_float(args.encoding)) return input;
+  for (int k = 0; k < args.width && args.source_scales; ++k) x[k] *= args.source_scales[k];
   for (int k = 0; k < args.depth; ++k) {
     input.values[k] = 0;
     for (int j = 0; j < args.rotation; ++j) {
@@ -112,6 +120,7 @@ void check(const Kernels& kernels, const Case& test, std::mt19937& random) {
   const int depth = round_up(test.width, kBlockDepth);
   const Weights weights(test.encoding, depth, random);
   const std::vector<float> norm = random_floats(test.width, random);
+  const std::vector<float> source_scales = random_floats(test.width, random);
   const std::vector<float> bias = random_floats(kColumns, random);
   std::vector<float> scales = random_floats(kColumns, random);
   for (float& scale : scales) scale *= 1e-4f;
@@ -132,7 +141,9 @@ void check(const Kernels& kernels, const Case& test, std::mt19937& random) {
                   kPanels,
                   depth,
                   bias.data(),
-                  test.encoding == Encoding::kBf16 ? nullptr : scales.data(),
+                  is_float(test.encoding) ? nullptr : scales.data(),
+                  test.rows % 4 ? nullptr : source_scales.data(),
+                  weights.levels,
                   test.rotation,
                   test.scale_group};
   Executor many(kernels, 3), one(kernels, 1);
@@ -158,7 +169,8 @@ void check(const Kernels& kernels, const Case& test, std::mt19937& random) {
 
 void test_linear(const Kernels& kernels) {
   std::mt19937 random(1);
-  for (const Encoding encoding : {Encoding::kInt8, Encoding::kBf16}) {
+  for (const Encoding encoding :
+       {Encoding::kInt4, Encoding::kInt8, Encoding::kBf16, Encoding::kF32}) {
     for (int rows = 1; rows <= kTileRows + 1; ++rows) {
       check(kernels, {encoding, Output(rows % 3), rows, 192, 64, rows % 2 ? 192 : 64, rows > 6},
             random);

@@ -1,13 +1,17 @@
 """Each architecture, and each variation of its config, against transformers."""
 
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
 
+from paddock.artifacts.reader import Artifact
+from paddock.backends.native import NativeModel
 from paddock.engine import _kernels
 from paddock.engine.architectures import build_graph, check_supported
 from paddock.errors import CheckpointError
+from paddock.spec.deployment import EngineOptions
 from tests.support.checkpoints import (
     SHAPE,
     VOCABULARY_SIZE,
@@ -64,6 +68,27 @@ def test_logits_match_transformers(tmp_path, name):
     assert mean_kl(expected, rounded) < 0.005
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize(("architecture", "labels"), [("llama", 1), ("qwen2", 2), ("qwen3", 40)])
+async def test_classifiers_match_transformers(tmp_path, architecture, labels):
+    import torch
+    import transformers
+
+    config = {"num_labels": labels, "pad_token_id": 0, "tie_word_embeddings": True}
+    checkpoint = make_checkpoint(tmp_path / "model", architecture, **config)
+    original = transformers.AutoModelForSequenceClassification.from_pretrained(
+        checkpoint, dtype=torch.float32
+    )
+    prompts = [[*TOKENS.tolist(), *ending] for ending in ([5], [6, 7], [8, 0, 0])]
+    expected = [original(torch.tensor([ids])).logits[0].tolist() for ids in prompts]
+    artifact = Artifact(make_artifact(checkpoint, tmp_path / "bf16", "bf16"))
+    with closing(NativeModel(artifact, EngineOptions(), VOCABULARY_SIZE)) as model:
+        np.testing.assert_allclose(await model.classify(prompts), expected, atol=0.01)
+        assert model.status().info.labels == tuple(original.config.id2label.values())
+    rounded = Artifact(make_artifact(checkpoint, tmp_path / "q8"))
+    assert 1e-7 < rounded.info.fidelity.mean_kl < 0.005
+
+
 @pytest.mark.parametrize("kind_key", ["type", "rope_type"])
 def test_older_rope_keys_mean_the_same(tmp_path, kind_key):
     checkpoint = make_checkpoint(tmp_path / "model")
@@ -79,7 +104,7 @@ def test_older_rope_keys_mean_the_same(tmp_path, kind_key):
     [
         ({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}, "GPT2LMHeadModel"),
         ({"model_type": "mamba"}, "mamba"),
-        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"architectures": ["LlamaForTokenClassification"]}, "LlamaForTokenClassification"),
         ({"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
         ({"rope_scaling": "linear"}, "rope"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),

@@ -59,8 +59,8 @@ class Simulation:
         assert self.scheduler.tree.in_use == 0
 
 
-def test_candidates_compute_their_prompt_once_and_share_its_pages():
-    simulation = Simulation()
+def test_equal_prompts_that_arrive_together_are_computed_once_and_share_pages():
+    simulation = Simulation(step_tokens=40)
     candidates = [simulation.add(range(100), new_tokens=3) for _ in range(8)]
     while simulation.scheduler.waiting:
         simulation.step()

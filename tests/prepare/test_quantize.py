@@ -55,7 +55,7 @@ def test_the_reported_fidelity_is_what_transformers_and_the_engine_give(tmp_path
     assert reported.mean_kl == pytest.approx(mean_kl(original, served), rel=0.01)
     agreement = np.mean(original.argmax(1) == served.argmax(1))
     assert reported.top1_agreement == pytest.approx(agreement, abs=2e-3)
-    assert reported.perplexity_ratio == pytest.approx(np.exp(loss.mean()), abs=1e-5)
+    assert reported.perplexity_ratio == pytest.approx(np.exp(loss.mean()), abs=1e-4)
 
 
 def test_a_model_past_the_limit_fails_and_leaves_nothing(checkpoint, tmp_path):

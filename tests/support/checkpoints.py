@@ -30,13 +30,15 @@ SHAPE = {
 
 
 def make_checkpoint(folder, architecture="llama", *, dtype="bfloat16", shard_size="1GB", **config):
+    """With `num_labels`, it is a sequence classifier."""
     import torch
     import transformers
 
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
+    task = "SequenceClassification" if "num_labels" in config else "CausalLM"
     config = transformers.AutoConfig.for_model(architecture, **{**SHAPE, **config})
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = getattr(transformers, f"AutoModelFor{task}").from_config(config)
     # The default initialisation leaves attention flat, biases 0 and norms 1, which hides faults.
     with torch.no_grad():
         for name, weight in model.named_parameters():

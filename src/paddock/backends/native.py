@@ -8,7 +8,7 @@ from paddock.engine import _kernels, machine
 from paddock.engine.architectures import build_graph
 from paddock.engine.budget import plan_budget
 from paddock.engine.engine import Engine
-from paddock.engine.jobs import Generation, Scoring
+from paddock.engine.jobs import Classification, Generation, Job, Result, Scoring
 from paddock.engine.kv_pool import page_bytes
 from paddock.engine.model import Model
 from paddock.engine.worker import Worker
@@ -40,7 +40,8 @@ class NativeModel:
             )
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(artifact.folder, f"a tensor does not fit the model ({error})") from error
-        self._worker = Worker(Engine(model, vocabulary_size))
+        self._worker = Worker(Engine(model, len(graph.labels) or vocabulary_size))
+        self._pad_id = graph.config.pad_token_id
         self._weight_bytes, self._page_bytes = artifact.nbytes, page_bytes(graph.config)
         self._info = ModelInfo(
             architecture=graph.architecture,
@@ -53,6 +54,7 @@ class NativeModel:
             capabilities=Capabilities(
                 logprobs=True, raw_completion=True, constrained_output=True, deterministic=True
             ),
+            labels=graph.labels,
             warnings=budget.warnings,
         )
 
@@ -60,7 +62,13 @@ class NativeModel:
         return _Stream(self._worker, Generation(request))
 
     async def score(self, queries: Sequence[NextTokenQuery]) -> list[NextTokenScores]:
-        job = Scoring(queries)
+        return await self._one_result(Scoring(queries))
+
+    async def classify(self, prompts: Sequence[Sequence[int]]) -> list[tuple[float, ...]]:
+        unpadded = [_without_padding(prompt, self._pad_id) for prompt in prompts]
+        return await self._one_result(Classification(unpadded))
+
+    async def _one_result(self, job: Job[Result]) -> Result:
         mailbox = self._worker.submit(job)
         try:
             return (await mailbox.receive())[0]
@@ -86,6 +94,11 @@ class NativeModel:
 
     def close(self) -> None:
         self._worker.close()
+
+
+def _without_padding(ids: Sequence[int], pad_id: object) -> Sequence[int]:
+    """A classifier was trained to be read at its last token that is not padding."""
+    return ids[: next((i for i in reversed(range(len(ids))) if ids[i] != pad_id), 0) + 1]
 
 
 class _Stream:

@@ -15,8 +15,10 @@ MAX_HEAD_DIM: int
 MAX_GROUP_HEADS: int
 
 class Encoding(enum.Enum):
-    INT8 = 0
-    BF16 = 1
+    INT4 = 4
+    INT8 = 8
+    BF16 = 16
+    F32 = 32
 
 class Output(enum.Enum):
     STORE = 0
@@ -45,6 +47,8 @@ def linear(
     weights: _Bytes,
     bias: _Floats | None,
     scales: _Floats | None,
+    source_scales: _Floats | None,
+    levels: _Bytes | None,
     rotation: int,
     scale_group: int,
 ) -> Op: ...

@@ -34,6 +34,9 @@ class ModelConfig(BaseModel):
     use_sliding_window: bool = False
     max_window_layers: int = 28
     layer_types: tuple[Literal["full_attention", "sliding_attention"], ...] | None = None
+    pad_token_id: Any = None  # only a classifier reads it, and some files give a list
+    id2label: dict[int, str | int] | None = Field(default=None, min_length=1, max_length=2**16)
+    num_labels: int = Field(default=2, ge=1, le=2**16)
 
     @classmethod
     def parse(cls, config: Mapping[str, Any]) -> Self:
@@ -67,6 +70,11 @@ class ModelConfig(BaseModel):
         # Users turn YaRN on without raising max_position_embeddings.
         stretched = self.rope.original_max_position_embeddings * self.rope.factor
         return max(self.max_position_embeddings, int(stretched) if self.rope.kind == "yarn" else 0)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        names = self.id2label or {}
+        return tuple(str(names.get(i, f"LABEL_{i}")) for i in range(len(names) or self.num_labels))
 
     def window(self, layer: int, *, slides: bool) -> int | None:
         """`slides` is the architecture's own rule, which `layer_types` overrides."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
@@ -10,10 +11,34 @@ from numpy.typing import NDArray
 
 from paddock.engine._kernels import BLOCK_DEPTH, PANEL_COLUMNS
 from paddock.engine.graph import Linear
+from paddock.engine.memory import aligned_empty
 from paddock.engine.tensors import EncodedTensor, Floats
 
 # Rows are encoded a few at a time, so that the temporaries stay in the processor's cache.
 _ROWS_AT_ONCE = 4 * PANEL_COLUMNS
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The kernels scale and rotate a source before rounding it. The weights undo both."""
+
+    source_scales: Floats
+    rotation: int
+    scale_group: int  # rotated values that are rounded with one step
+
+    def sources(self, rows: Floats) -> Floats:
+        return _rotate(rows * self.source_scales, self.rotation)
+
+    def weights(self, rows: NDArray[Any]) -> Floats:
+        return _rotate(rows * (1 / self.rotation / self.source_scales), self.rotation)
+
+    def tensor(
+        self, encoding: str, shape: tuple[int, ...], **arrays: NDArray[Any]
+    ) -> EncodedTensor:
+        options = {"rotation": self.rotation, "scale_group": self.scale_group}
+        return EncodedTensor(
+            encoding, shape, arrays | {"source_scales": self.source_scales}, options
+        )
 
 
 def round_up(size: int, step: int) -> int:
@@ -23,20 +48,10 @@ def round_up(size: int, step: int) -> int:
 def fuse(op: Linear, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """The rows of an op's projections (or of their biases) in the kernels' order, padded."""
     if op.output != "swiglu":
-        return _pad(np.concatenate(parts), 0, PANEL_COLUMNS)
+        return _pad(np.concatenate(parts) if parts[1:] else parts[0], 0, PANEL_COLUMNS)
     half, trailing = PANEL_COLUMNS // 2, parts[0].shape[1:]
     halves = [_pad(part, 0, half).reshape(-1, half, *trailing) for part in parts]
     return np.concatenate(halves, axis=1).reshape(-1, *trailing)
-
-
-def rotate(rows: Floats, rotation: int) -> Floats:
-    """Pads to whole blocks, and applies a Hadamard transform to each run of `rotation` values."""
-    padded = _pad(rows, 1, BLOCK_DEPTH)
-    rotated: Floats = padded.reshape(-1, BLOCK_DEPTH) @ _hadamard(BLOCK_DEPTH)
-    if rotation > BLOCK_DEPTH:
-        blocks = rotation // BLOCK_DEPTH
-        rotated = _hadamard(blocks) @ rotated.reshape(-1, blocks, BLOCK_DEPTH)
-    return rotated.reshape(padded.shape)
 
 
 def encode_vector(vector: NDArray[Any]) -> EncodedTensor:
@@ -48,43 +63,70 @@ def encode_embedding(table: NDArray[Any]) -> EncodedTensor:
     return EncodedTensor("bf16", table.shape, {"values": values})
 
 
+def encode_f32(fused: Floats) -> EncodedTensor:
+    rows = _pad(fused, 1, BLOCK_DEPTH)
+    return EncodedTensor("f32_panels", fused.shape, {"panels": _to_panels(rows)})
+
+
 def encode_bf16(fused: NDArray[Any]) -> EncodedTensor:
     rows = _pad(fused.astype(ml_dtypes.bfloat16, copy=False), 1, BLOCK_DEPTH)
     return EncodedTensor("bf16_panels", fused.shape, {"panels": _to_panels(rows)})
 
 
-def encode_int8(fused: NDArray[Any], *, rotation: int, scale_group: int) -> EncodedTensor:
-    """Rotated, with a scale a row, and stored plus 128 as x86's dot product wants them."""
+def encode_int8(fused: NDArray[Any], basis: Basis) -> EncodedTensor:
+    """A scale a row, and stored plus 128 as x86's dot product wants them."""
     rounded = np.empty((len(fused), round_up(fused.shape[1], BLOCK_DEPTH)), np.uint8)
     scales = np.empty(len(fused), np.float32)
     for start in range(0, len(fused), _ROWS_AT_ONCE):
         some = slice(start, start + _ROWS_AT_ONCE)
-        rows = rotate(fused[some].astype(np.float32, copy=False), rotation)
-        steps = np.maximum(np.abs(rows).max(axis=1), 1e-30) / 127
-        rows *= 1 / steps[:, None]
+        rows = basis.weights(fused[some])
+        scales[some] = np.maximum(np.abs(rows).max(axis=1), 1e-30) / 127
+        rows *= 1 / scales[some, None]
         rows += 128.5
         rounded[some] = rows
-        scales[some] = steps / rotation
-    return EncodedTensor(
-        "int8_panels",
-        fused.shape,
-        {"panels": _to_panels(rounded), "scales": scales},
-        {"rotation": rotation, "scale_group": scale_group},
+    return basis.tensor("int8_panels", fused.shape, panels=_to_panels(rounded), scales=scales)
+
+
+def encode_int4(
+    indices: NDArray[np.uint8], levels: NDArray[np.int8], scales: Floats, basis: Basis
+) -> EncodedTensor:
+    """Each weight, in the basis, is its row's scale times the level at its index."""
+    halves = indices.reshape(len(indices), -1, 2, 4)
+    packed = (halves[:, :, 0] | halves[:, :, 1] << 4).reshape(len(indices), -1)
+    return basis.tensor(
+        "int4_panels",
+        (len(indices), len(basis.source_scales)),
+        panels=_to_panels(packed),
+        scales=scales,
+        levels=levels.view(np.uint8) ^ 128,
     )
 
 
 def join_panels(slices: Sequence[EncodedTensor]) -> EncodedTensor:
     """One matrix from slices of its rows that were encoded alike."""
-    first = slices[0]
-    arrays = {role: np.concatenate([each.arrays[role] for each in slices]) for role in first.arrays}
+    first, arrays = slices[0], dict(slices[0].arrays)
+    for role in filter(arrays.__contains__, ("panels", "scales")):
+        arrays[role] = np.concatenate([each.arrays[role] for each in slices])
     shape = (sum(each.shape[0] for each in slices), *first.shape[1:])
     return EncodedTensor(first.encoding, shape, arrays, first.options)
+
+
+def _rotate(rows: Floats, rotation: int) -> Floats:
+    """Pads to whole blocks, and applies a Hadamard transform to each run of `rotation` values."""
+    padded = _pad(rows, 1, BLOCK_DEPTH)
+    rotated: Floats = padded.reshape(-1, BLOCK_DEPTH) @ _hadamard(BLOCK_DEPTH)
+    if rotation > BLOCK_DEPTH:
+        blocks = rotation // BLOCK_DEPTH
+        rotated = _hadamard(blocks) @ rotated.reshape(-1, blocks, BLOCK_DEPTH)
+    return rotated.reshape(padded.shape)
 
 
 def _to_panels(rows: NDArray[Any]) -> NDArray[np.uint8]:
     cells = np.ascontiguousarray(rows).view(np.uint32)
     panels = cells.reshape(-1, PANEL_COLUMNS, cells.shape[1]).transpose(0, 2, 1)
-    return np.ascontiguousarray(panels).view(np.uint8)
+    aligned = aligned_empty(panels.shape, np.uint32)
+    aligned[:] = panels
+    return aligned.view(np.uint8)
 
 
 def _pad(array: NDArray[Any], axis: int, step: int) -> NDArray[Any]:

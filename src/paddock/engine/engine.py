@@ -1,6 +1,5 @@
 """The step: schedule, run, finish. It belongs to one thread."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,9 @@ class Engine:
     def add(self, job: Job[Any]) -> None:
         try:
             self.check_fits(job)
-            self._enqueue(job, job.start())
+            for sequence in job.start():
+                self._jobs[sequence] = job
+                self.scheduler.add(sequence)
         except Exception as error:
             self._fail(job, error)
 
@@ -90,18 +91,15 @@ class Engine:
                     "The model's activations overflowed on this input, so its output would be "
                     "meaningless. The checkpoint is probably damaged or its training diverged."
                 )
-            self._enqueue(job, job.read(sequence, logits))
+            forks = job.read(sequence, logits)
         except Exception as error:  # one job's fault must not reach the others
             self._fail(job, error)
             return
+        self._jobs |= dict.fromkeys(forks, job)
+        self.scheduler.add_forks(forks)
         sequence.first_output = sequence.computed
         if not sequence.pending:
             self.end(sequence)
-
-    def _enqueue(self, job: Job[Any], sequences: Iterable[Sequence]) -> None:
-        for sequence in sequences:
-            self._jobs[sequence] = job
-            self.scheduler.add(sequence)
 
     def _fail(self, job: Job[Any], error: Exception) -> None:
         job.error = error

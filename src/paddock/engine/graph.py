@@ -48,6 +48,10 @@ class Linear:
     output: Literal["store", "add", "swiglu"] = "store"
 
     @property
+    def size(self) -> int:
+        return self.width * sum(projection.rows for projection in self.projections)
+
+    @property
     def target_width(self) -> int:
         rows = sum(projection.rows for projection in self.projections)
         return rows // 2 if self.output == "swiglu" else rows
@@ -85,6 +89,7 @@ class Graph:
     embedding: str
     layers: tuple[Layer, ...]
     head: Linear
+    labels: tuple[str, ...] = ()  # what a classifier's head scores, in place of the vocabulary
 
     def ops(self) -> Iterator[Op]:
         for layer in self.layers:

@@ -51,27 +51,35 @@ class _Candidate:
 
 
 class Generation(Job[TokenEvent]):
+    """One sequence reads the prompt. Every candidate draws its first token from those logits."""
+
     def __init__(self, request: TokenRequest) -> None:
         super().__init__()
         # The last token drawn is never computed.
         self.longest = len(request.prompt_ids) + request.max_tokens - 1
-        self.sequences: list[Sequence] = []  # by candidate
+        self.sequences: list[Sequence] = []  # by candidate, once they have forked
         self._request = request
         self._candidates: dict[Sequence, _Candidate] = {}
         self._prompt_scores: list[ScoredToken] = []
-        self._has_reported_prompt = False
 
     def start(self) -> abc.Sequence[Sequence]:
-        if self._request.score_prompt and len(self._request.prompt_ids) > 1:
-            return [Sequence(list(self._request.prompt_ids[:-1]), first_output=0)]
-        return self._start_candidates()
+        request = self._request
+        tokens = list(request.prompt_ids if request.max_tokens else request.prompt_ids[:-1])
+        if not request.max_tokens and not (request.score_prompt and tokens):
+            self._report_prompt(cached_tokens=0)
+            return ()
+        return [Sequence(tokens, first_output=0 if request.score_prompt else len(tokens) - 1)]
 
     def read(self, sequence: Sequence, logits: Floats) -> abc.Sequence[Sequence]:
         if sequence in self._candidates:
             self._draw(sequence, logits[0])
             return ()
-        self._score_prompt(logits)
-        return () if sequence.pending else self._start_candidates()
+        if self._request.score_prompt:
+            self._score_prompt(logits)
+        if sequence.pending:
+            return ()
+        self._report_prompt(sequence.cached_tokens or 0)
+        return self._fork(sequence, logits[-1]) if self._request.max_tokens else ()
 
     def _score_prompt(self, logits: Floats) -> None:
         following = self._request.prompt_ids[len(self._prompt_scores) + 1 :]
@@ -80,30 +88,25 @@ class Generation(Job[TokenEvent]):
             _scored(token, row, top) for token, row in zip(following, logits, strict=False)
         )
 
-    def _start_candidates(self) -> abc.Sequence[Sequence]:
-        request = self._request
-        if self._prompt_scores or request.max_tokens == 0:
-            self._report_prompt(cached_tokens=0)
-        if request.max_tokens == 0:
-            self.results += (TokenDrawn(i, None, "length") for i in range(request.candidates))
-            return ()
+    def _report_prompt(self, cached_tokens: int) -> None:
+        self.results.append(PromptRead(cached_tokens, tuple(self._prompt_scores)))
+        if not self._request.max_tokens:
+            self.results += (TokenDrawn(i, None, "length") for i in range(self._request.candidates))
+
+    def _fork(self, prompt: Sequence, logits: Floats) -> abc.Sequence[Sequence]:
+        request, length = self._request, len(prompt.tokens)
         seed = secrets.randbits(64) if request.sampling.seed is None else request.sampling.seed
-        for index in range(request.candidates):
+        forks = [Sequence(prompt.tokens.copy(), length) for _ in range(1, request.candidates)]
+        self.sequences = [prompt, *forks]
+        for index, sequence in enumerate(self.sequences):
             constraint = request.new_constraint() if request.new_constraint else None
             sampler = Sampler(request.sampling, seed, index, request.prompt_ids, constraint)
-            sequence = Sequence(list(request.prompt_ids), len(request.prompt_ids) - 1)
-            self.sequences.append(sequence)
             self._candidates[sequence] = _Candidate(index, sampler)
-        return self.sequences
-
-    def _report_prompt(self, cached_tokens: int) -> None:
-        self._has_reported_prompt = True
-        self.results.append(PromptRead(cached_tokens, tuple(self._prompt_scores)))
+            self._draw(sequence, logits)
+        return [fork for fork in forks if len(fork.tokens) > length]
 
     def _draw(self, sequence: Sequence, logits: Floats) -> None:
         request, candidate = self._request, self._candidates[sequence]
-        if not self._has_reported_prompt:
-            self._report_prompt(self.sequences[0].cached_tokens or 0)
         token = candidate.sampler.draw(logits)
         reason: Literal["stop", "length"] | None = None
         if token in request.stop_ids:
@@ -117,28 +120,43 @@ class Generation(Job[TokenEvent]):
         self.results.append(TokenDrawn(candidate.index, scored, reason))
 
 
-class Scoring(Job[list[NextTokenScores]]):
-    """Its one result has the scores of every query."""
+class _Reading(Job[list[Result]]):
+    """Reads something off the last logits of each prompt. Its one result has them all."""
 
-    def __init__(self, queries: abc.Sequence[NextTokenQuery]) -> None:
+    def __init__(self, prompts: abc.Sequence[abc.Sequence[int]]) -> None:
         super().__init__()
-        self.longest = max(len(query.prompt_ids) for query in queries)
-        self._queries = {
-            Sequence(list(query.prompt_ids), len(query.prompt_ids) - 1): query for query in queries
-        }
-        self._scores: dict[Sequence, NextTokenScores] = {}
+        self.longest = max(map(len, prompts))
+        self._indices = {Sequence(list(ids), len(ids) - 1): i for i, ids in enumerate(prompts)}
+        self._readings: dict[int, Result] = {}
+
+    @abstractmethod
+    def _read_off(self, index: int, logits: Floats, cached_tokens: int) -> Result: ...
 
     def start(self) -> abc.Sequence[Sequence]:
-        return list(self._queries)
+        return list(self._indices)
 
     def read(self, sequence: Sequence, logits: Floats) -> abc.Sequence[Sequence]:
-        row, ids = logits[0], list(self._queries[sequence].token_ids)
-        logprobs = row[ids].astype(np.float64) - _log_sum_exp(row)
-        cached_tokens = sequence.cached_tokens or 0
-        self._scores[sequence] = NextTokenScores(tuple(logprobs.tolist()), cached_tokens)
-        if len(self._scores) == len(self._queries):
-            self.results.append([self._scores[each] for each in self._queries])
+        index = self._indices[sequence]
+        self._readings[index] = self._read_off(index, logits[0], sequence.cached_tokens or 0)
+        if len(self._readings) == len(self._indices):
+            self.results.append([self._readings[each] for each in self._indices.values()])
         return ()
+
+
+class Scoring(_Reading[NextTokenScores]):
+    def __init__(self, queries: abc.Sequence[NextTokenQuery]) -> None:
+        super().__init__([query.prompt_ids for query in queries])
+        self._queries = queries
+
+    def _read_off(self, index: int, logits: Floats, cached_tokens: int) -> NextTokenScores:
+        ids = list(self._queries[index].token_ids)
+        logprobs = logits[ids].astype(np.float64) - _log_sum_exp(logits)
+        return NextTokenScores(tuple(logprobs.tolist()), cached_tokens)
+
+
+class Classification(_Reading[tuple[float, ...]]):
+    def _read_off(self, index: int, logits: Floats, cached_tokens: int) -> tuple[float, ...]:
+        return tuple(logits.tolist())
 
 
 def _log_sum_exp(logits: Floats) -> float:

@@ -1,4 +1,4 @@
-"""Arrays for the kernels to write."""
+"""Arrays for the kernels, aligned so that no vector straddles two cache lines."""
 
 import contextlib
 import math
@@ -10,11 +10,20 @@ from numpy.typing import NDArray
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
+_CACHE_LINE_BYTES = 64
+
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar]:
-    """Aligned so that no vector straddles two cache lines, and committed only when written."""
+    """Committed only when written."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
         memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, dtype).reshape(shape)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar]:
+    """From the heap, which is quicker for arrays that come and go."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _CACHE_LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % _CACHE_LINE_BYTES)

@@ -2,11 +2,12 @@
 
 There is no prefill phase and no fork operation. Every sequence catches up with its own tokens
 under one budget, starting from whatever the prefix tree has. A sequence whose next tokens are
-being computed for another one waits for them, so candidates, questions on one state and
+being computed for another one waits for them. So candidates, questions on one state and
 unrelated requests all share text in the same way.
 """
 
 from collections import deque
+from collections.abc import Reversible
 from dataclasses import dataclass, field
 
 from paddock.engine.prefix_tree import Match, PrefixTree
@@ -65,6 +66,10 @@ class Scheduler:
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
+
+    def add_forks(self, sequences: Reversible[Sequence]) -> None:
+        """They belong to a request whose turn has come, and whose pages are still here."""
+        self.waiting.extendleft(reversed(sequences))
 
     def remove(self, sequence: Sequence) -> None:
         (self.running if sequence.pages else self.waiting).remove(sequence)

@@ -13,7 +13,7 @@ from paddock.engine.tensors import EncodedTensor, Floats
 
 Tensors = Mapping[str, EncodedTensor]
 
-_ENCODINGS = {"int8_panels": _kernels.Encoding.INT8, "bf16_panels": _kernels.Encoding.BF16}
+_ENCODINGS = {f"{encoding.name.lower()}_panels": encoding for encoding in _kernels.Encoding}
 
 
 class Workspace:
@@ -62,6 +62,8 @@ class Workspace:
             weights=matrix.arrays["panels"],
             bias=bias,
             scales=matrix.arrays.get("scales"),
+            source_scales=matrix.arrays.get("source_scales"),
+            levels=matrix.arrays.get("levels"),
             rotation=matrix.options.get("rotation", 0),
             scale_group=matrix.options.get("scale_group", 0),
         )

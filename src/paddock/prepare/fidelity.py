@@ -65,3 +65,21 @@ class FidelityMeter:
             perplexity_ratio=ratio,
             tokens=len(self._targets),
         )
+
+
+class LabelMeter:
+    """For a classifier, whose right answers are taken to be the original's own."""
+
+    def __init__(self) -> None:
+        self._slices: list[Floats] = []
+
+    def add(self, first_id: int, original: Floats, quantized: Floats) -> None:
+        self._slices.append(np.stack([original, quantized]))
+
+    def result(self) -> Fidelity:
+        logits = np.concatenate(self._slices, axis=2)
+        if logits.shape[2] == 1:  # a reward is a log of odds, so it is compared with 0
+            logits = np.pad(logits, [(0, 0), (0, 0), (1, 0)])
+        meter = FidelityMeter(logits[0].argmax(axis=1))
+        meter.add(0, *logits)
+        return meter.result()

@@ -16,13 +16,14 @@ class Weights:
     """Making one checks every shape, so that a wrong one fails before any work is done."""
 
     def __init__(self, checkpoint: Checkpoint, graph: Graph) -> None:
+        self.graph = graph
         self._checkpoint = checkpoint
         self._stand_ins: dict[str, str] = {}
         pair = graph.embedding, graph.head.projections[0].weight
-        tied = graph.config.tie_word_embeddings
+        tied = graph.config.tie_word_embeddings and not graph.labels
         if tied:
             self._stand_ins = {a: b for a, b in (pair, pair[::-1]) if a not in checkpoint}
-        elif pair[1] not in checkpoint:
+        elif pair[1] not in checkpoint and not graph.labels:
             raise CheckpointError(
                 f"The checkpoint has no {pair[1]}, and its config.json does not tie it to the "
                 'embeddings. Save the model with its head, or set "tie_word_embeddings": true.'

@@ -6,7 +6,7 @@ from typing import Literal
 
 from paddock.spec.base import Record
 
-Quantization = Literal["q8", "bf16"]
+Quantization = Literal["q8", "q4", "bf16"]
 
 
 class Progress(Record):

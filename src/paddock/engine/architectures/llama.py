@@ -4,7 +4,7 @@ from paddock.engine.architectures.decoder import decoder_layer
 from paddock.engine.config import ModelConfig
 from paddock.engine.graph import Layer
 
-CLASS_NAME = "LlamaForCausalLM"
+NAME = "Llama"
 DEFAULTS = {"max_position_embeddings": 2048}
 
 

@@ -4,7 +4,7 @@ from paddock.engine.architectures.decoder import decoder_layer
 from paddock.engine.config import ModelConfig
 from paddock.engine.graph import Layer
 
-CLASS_NAME = "MistralForCausalLM"
+NAME = "Mistral"
 DEFAULTS = {"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096}
 
 

@@ -4,7 +4,7 @@ from paddock.engine.architectures.decoder import decoder_layer
 from paddock.engine.config import ModelConfig
 from paddock.engine.graph import Layer
 
-CLASS_NAME = "Qwen2ForCausalLM"
+NAME = "Qwen2"
 DEFAULTS = {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096}
 
 

@@ -5,7 +5,7 @@ from paddock.engine.architectures.decoder import decoder_layer
 from paddock.engine.config import ModelConfig
 from paddock.engine.graph import Layer
 
-CLASS_NAME = "Qwen3ForCausalLM"
+NAME = "Qwen3"
 DEFAULTS = {**qwen2.DEFAULTS, "head_dim": 128}
 
 
