@@ -5,6 +5,7 @@ import pytest
 
 from paddock.prepare.download import fetch
 from tests.support.checkpoints import SMOL, make_artifact, make_checkpoint
+from tests.support.s3 import s3_server, s3_url  # noqa: F401
 
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 

@@ -4,22 +4,21 @@ from collections.abc import Sequence
 
 from paddock.artifacts.manifest import damaged
 from paddock.artifacts.reader import Artifact
+from paddock.backends.worker_model import WorkerModel
 from paddock.engine import _kernels, machine
 from paddock.engine.architectures import build_graph
 from paddock.engine.budget import plan_budget
 from paddock.engine.engine import Engine
-from paddock.engine.jobs import Classification, Generation, Job, Result, Scoring
 from paddock.engine.kv_pool import page_bytes
 from paddock.engine.model import Model
 from paddock.engine.worker import Worker
 from paddock.spec.deployment import BackendStatus, Capabilities, EngineOptions, Load, ModelInfo
-from paddock.spec.tokens import NextTokenQuery, NextTokenScores, TokenEvent, TokenRequest
 
 # Enough to keep the arithmetic busy, and few enough that replies in progress barely pause.
 _STEP_TOKENS = 240
 
 
-class NativeModel:
+class NativeModel(WorkerModel[Engine]):
     def __init__(self, artifact: Artifact, options: EngineOptions, vocabulary_size: int) -> None:
         graph = build_graph(artifact.config)
         budget = plan_budget(
@@ -40,7 +39,7 @@ class NativeModel:
             )
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(artifact.folder, f"a tensor does not fit the model ({error})") from error
-        self._worker = Worker(Engine(model, len(graph.labels) or vocabulary_size))
+        super().__init__(Worker(Engine(model, len(graph.labels) or vocabulary_size)))
         self._pad_id = graph.config.pad_token_id
         self._weight_bytes, self._page_bytes = artifact.nbytes, page_bytes(graph.config)
         self._info = ModelInfo(
@@ -48,6 +47,7 @@ class NativeModel:
             parameters=artifact.info.parameters,
             quantization=artifact.info.quantization,
             device=f"cpu ({instruction_set}, {threads} thread{'s' * (threads > 1)})",
+            memory_bytes=budget.memory_bytes,
             max_context=budget.max_context,
             kv_capacity_tokens=self._worker.engine.capacity_tokens,
             vocabulary_size=vocabulary_size,
@@ -58,22 +58,8 @@ class NativeModel:
             warnings=budget.warnings,
         )
 
-    def generate(self, request: TokenRequest) -> "_Stream":
-        return _Stream(self._worker, Generation(request))
-
-    async def score(self, queries: Sequence[NextTokenQuery]) -> list[NextTokenScores]:
-        return await self._one_result(Scoring(queries))
-
     async def classify(self, prompts: Sequence[Sequence[int]]) -> list[tuple[float, ...]]:
-        unpadded = [_without_padding(prompt, self._pad_id) for prompt in prompts]
-        return await self._one_result(Classification(unpadded))
-
-    async def _one_result(self, job: Job[Result]) -> Result:
-        mailbox = self._worker.submit(job)
-        try:
-            return (await mailbox.receive())[0]
-        finally:
-            self._worker.cancel(job)
+        return await super().classify([_without_padding(ids, self._pad_id) for ids in prompts])
 
     def status(self) -> BackendStatus:
         engine = self._worker.engine
@@ -92,25 +78,7 @@ class NativeModel:
         )
         return BackendStatus(info=self._info, load=load)
 
-    def close(self) -> None:
-        self._worker.close()
-
 
 def _without_padding(ids: Sequence[int], pad_id: object) -> Sequence[int]:
     """A classifier was trained to be read at its last token that is not padding."""
     return ids[: next((i for i in reversed(range(len(ids))) if ids[i] != pad_id), 0) + 1]
-
-
-class _Stream:
-    def __init__(self, worker: Worker, job: Generation) -> None:
-        self._worker, self._job = worker, job
-        self._mailbox = worker.submit(job)
-
-    async def receive(self) -> Sequence[TokenEvent]:
-        return await self._mailbox.receive()
-
-    def finish(self, candidate: int) -> None:
-        self._worker.call(lambda: self._worker.engine.end(self._job.sequences[candidate]))
-
-    def close(self) -> None:
-        self._worker.cancel(self._job)

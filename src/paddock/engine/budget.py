@@ -18,13 +18,16 @@ _PROCESS_BYTES = 150 * _MB  # Python, the tokenizer and a step's buffers
 class Budget:
     max_context: int
     pages: int
+    memory_bytes: int  # with every page in use
     warnings: tuple[str, ...]
 
 
 def plan_budget(
     config: ModelConfig, options: EngineOptions, weight_bytes: int, available_bytes: int
 ) -> Budget:
-    warnings = []
+    warnings, remedy = [], "free some memory"
+    if options.memory_mb and options.memory_mb * _MB < available_bytes:
+        available_bytes, remedy = options.memory_mb * _MB, "raise --memory-mb"
     trained = config.trained_context
     context = min(options.max_context or _DEFAULT_CONTEXT, trained)
     if (options.max_context or 0) > trained:
@@ -43,12 +46,13 @@ def plan_budget(
             f"--kv-cache-mb {options.kv_cache_mb} is less than one page of this model's KV cache. "
             f"Give at least {_megabytes(page)}."
         )
-    if pages * page > spare:
+    memory_bytes = weight_bytes + pages * page + _PROCESS_BYTES
+    if memory_bytes > available_bytes:
         raise OutOfMemoryError(
-            f"The model needs {_megabytes(weight_bytes + pages * page + _PROCESS_BYTES)} MB of "
+            f"The model needs {_megabytes(memory_bytes)} MB of "
             f"memory ({_megabytes(weight_bytes)} for weights, {_megabytes(pages * page)} for the "
             f"KV cache, {_megabytes(_PROCESS_BYTES)} to run), and {available_bytes // _MB} MB is "
-            "available. Lower --kv-cache-mb, free some memory or choose a smaller model."
+            f"available. Lower --kv-cache-mb, {remedy} or choose a smaller model."
         )
     if pages < context_pages:
         warnings.append(
@@ -56,7 +60,7 @@ def plan_budget(
             f"fewer than --max-context ({context}), and longer requests will be refused. Raise "
             f"--kv-cache-mb to {_megabytes(context_pages * page)}, or lower --max-context."
         )
-    return Budget(context, pages, tuple(warnings))
+    return Budget(context, pages, memory_bytes, tuple(warnings))
 
 
 def _megabytes(size: int) -> int:

@@ -7,11 +7,31 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any, Generic
+from typing import Any, Generic, Protocol, TypeVar
 
-from paddock.engine.engine import Engine
 from paddock.engine.jobs import Job, Result
+from paddock.engine.scheduler import Sequence
 from paddock.errors import UnavailableError
+
+
+class JobRunner(Protocol):
+    """What a worker needs of an engine. `Engine` says what each member does."""
+
+    @property
+    def is_idle(self) -> bool: ...
+
+    def check_fits(self, job: Job[Any]) -> None: ...
+
+    def add(self, job: Job[Any]) -> None: ...
+
+    def end(self, sequence: Sequence) -> None: ...
+
+    def cancel(self, job: Job[Any]) -> None: ...
+
+    def step(self) -> list[Job[Any]]: ...
+
+
+EngineType = TypeVar("EngineType", bound=JobRunner)
 
 
 class Mailbox(Generic[Result]):
@@ -38,10 +58,10 @@ class Mailbox(Generic[Result]):
         return results
 
 
-class Worker:
+class Worker(Generic[EngineType]):
     """Commands run between steps. The thread sleeps while there is nothing to compute."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: EngineType) -> None:
         self.engine = engine
         self._commands = queue.SimpleQueue[Callable[[], None]]()
         self._mailboxes: dict[Job[Any], Mailbox[Any]] = {}

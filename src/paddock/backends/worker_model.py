@@ -1,0 +1,47 @@
+"""What every `TokenModel` that runs jobs on a `Worker` has in common."""
+
+from collections.abc import Sequence
+from typing import Generic
+
+from paddock.engine.jobs import Classification, Generation, Job, Result, Scoring
+from paddock.engine.worker import EngineType, Worker
+from paddock.spec.tokens import NextTokenQuery, NextTokenScores, TokenEvent, TokenRequest
+
+
+class WorkerModel(Generic[EngineType]):
+    def __init__(self, worker: Worker[EngineType]) -> None:
+        self._worker = worker
+
+    def generate(self, request: TokenRequest) -> "_Stream[EngineType]":
+        return _Stream(self._worker, Generation(request))
+
+    async def score(self, queries: Sequence[NextTokenQuery]) -> list[NextTokenScores]:
+        return await self._one_result(Scoring(queries))
+
+    async def classify(self, prompts: Sequence[Sequence[int]]) -> list[tuple[float, ...]]:
+        return await self._one_result(Classification(prompts))
+
+    def close(self) -> None:
+        self._worker.close()
+
+    async def _one_result(self, job: Job[Result]) -> Result:
+        mailbox = self._worker.submit(job)
+        try:
+            return (await mailbox.receive())[0]
+        finally:
+            self._worker.cancel(job)
+
+
+class _Stream(Generic[EngineType]):
+    def __init__(self, worker: Worker[EngineType], job: Generation) -> None:
+        self._worker, self._job = worker, job
+        self._mailbox = worker.submit(job)
+
+    async def receive(self) -> Sequence[TokenEvent]:
+        return await self._mailbox.receive()
+
+    def finish(self, candidate: int) -> None:
+        self._worker.call(lambda: self._worker.engine.end(self._job.sequences[candidate]))
+
+    def close(self) -> None:
+        self._worker.cancel(self._job)
