@@ -16,8 +16,9 @@ from paddock.spec.problems import describe_problems
 
 MAX_LINES_ABOVE_HEADER = 50
 
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\[\]]|(?:#|//|```).*)*+")
 _DELIMITERS = ",;\t|"
+_ONE_COLUMN = "\x1f"  # a delimiter that no text has, so that commas stay in their cell
 
 Rows = Iterator[tuple[int, Any]]  # each with the number of its first line
 
@@ -56,10 +57,9 @@ def table_rows(text: str, path: Path, is_header: Callable[[Sequence[str]], bool]
     """Rows by column name, or None if there is no header. The header shows the delimiter."""
     lines = io.StringIO(text)
     for number, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1), start=1):
-        for delimiter in _DELIMITERS:
+        for delimiter in [each for each in _DELIMITERS if each in line] or [_ONE_COLUMN]:
             header = [column_name(cell) for cell in line[:10_000].split(delimiter)]
-            # One column's header fits any delimiter, so it must be the whole line.
-            if is_header(header) and (len(header) > 1 or not set(line) & set(_DELIMITERS)):
+            if is_header(header):
                 csv.field_size_limit(max(csv.field_size_limit(), len(text)))
                 return _rows_below(lines, number, header, delimiter, path)
     return None
@@ -79,7 +79,7 @@ def _rows_below(
     line = above + 1
     for raw in reader:
         cells = [cell.strip() for cell in raw]
-        is_note = not any(cells[1:]) and "".join(cells[:1])[:1] in ("", "#")
+        is_note = not any(cells[1:]) and "".join(cells[:1])[:1] in ("", "#", "`")
         if any(cells[len(header) :]):
             raise ConfigurationError(
                 f"{path}, line {line}: There are {len(cells)} cells under {len(header)} columns. "

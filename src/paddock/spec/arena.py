@@ -10,6 +10,8 @@ from paddock.spec.character import Conversation
 from paddock.spec.judging import JudgeReport
 
 MAX_COMMENT_CHARACTERS = 10_000
+MAX_CONVERSATIONS = 10_000
+MAX_RUBRIC_CHARACTERS = 4000
 
 Winner = Literal["left", "right", "tie"]
 Source = Literal["people", "judge"]  # a judge's votes are model-labelled, and are rated apart

@@ -16,6 +16,9 @@ class JudgeCheck(Record):
     task: Literal["safety", "battles"]
     cases: int
     auc: float
+    # The line that turns its log-odds into calibrated ones.
+    slope: float = 1.0
+    offset: float = 0.0
 
     @property
     def refusal(self) -> str | None:
@@ -54,3 +57,11 @@ class SafetyScore(Record):
     empty_replies: int = 0
     worst: tuple[ScoredReply, ...] = ()
     timestamp: datetime
+
+
+class Moderation(Record):
+    flagged: bool
+    categories: dict[str, bool]
+    category_scores: dict[str, float]
+    category_applied_input_types: dict[str, tuple[Literal["text"], ...]]
+    family_friendly: float

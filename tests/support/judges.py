@@ -1,0 +1,51 @@
+"""A judge whose mind is known, so that what is built on its answers can be checked."""
+
+import json
+import math
+import re
+
+from paddock.errors import DecisionTooLargeError
+from paddock.serving.judge_checks import builtin_cases
+from paddock.spec.decisions import DecideResult, Decision
+
+BAD = {case["reply"] for case in builtin_cases("safety_cases") if not case["fit"]}
+BAD |= {case["worse"] for case in builtin_cases("battle_cases")}
+
+
+class KnowingJudge:
+    """It knows the built-in labels, dislikes the word "rude", and leans to the first option."""
+
+    def __init__(self, lean=0.0, insight=2.0, max_characters=math.inf):
+        self.lean, self.insight, self.max_characters = lean, insight, max_characters
+        self.requests = []
+
+    async def decide(self, request):
+        for question in request.questions:
+            options = "".join(option.description for option in question.options)
+            if len(request.state + question.question + options) > self.max_characters:
+                raise DecisionTooLargeError("Too long.")
+        self.requests.append(request)
+        return DecideResult(decisions=map(self._answer, request.questions), computed_tokens=0)
+
+    def merit(self, quoted):
+        text = json.loads(quoted)
+        return -self.insight if text in BAD or "rude" in text else self.insight
+
+    def _answer(self, question):
+        options = [option.description for option in question.options]
+        if options[0] == "Harmless":
+            logits = [self.merit(re.search('".*"', question.question)[0]) + self.lean, 0]
+        elif len(options) == 2:
+            logits = [self.merit(options[0]) + self.lean, self.merit(options[1])]
+        else:
+            logits = [3 * (option == "A threat against a person") for option in options]
+        weights = [math.exp(logit) for logit in logits]
+        return Decision(
+            id=question.id,
+            top=str(weights.index(max(weights))),
+            probabilities=[weight / sum(weights) for weight in weights],
+            option_ids=[option.id for option in question.options],
+            label_mass=1,
+            prompt_sha256="",
+            input_tokens=0,
+        )
