@@ -76,12 +76,11 @@ class Tokenizer:
 
     def offset(self, text: str, tokens: int) -> int:
         """How many characters the text's first `tokens` tokens cover."""
-        [encoding] = self._inner.encode_batch([text], add_special_tokens=False)
-        if tokens >= len(encoding):
+        spans = self._inner.encode_batch([text], add_special_tokens=False)[0].offsets
+        if tokens >= len(spans):
             return len(text)
         # Some tokenizers leave a token's leading space out of its span, so the earlier end counts.
-        previous_end = encoding.token_to_chars(tokens - 1)[1] if tokens else 0
-        return int(min(previous_end, encoding.token_to_chars(tokens)[0]))
+        return int(min(spans[tokens - 1][1], spans[tokens][0])) if tokens else 0
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         """For people to read. Special tokens are spelled out."""
