@@ -66,7 +66,7 @@ def test_every_problem_is_reported_with_where_it_came_from():
     with pytest.raises(ConfigurationError) as caught:
         load_settings({"quantization": "q3"}, {"PADDOCK_PORT": "70000"})
     assert caught.value.message.splitlines() == [
-        "--quantization is not valid: input should be 'q8' or 'bf16'.",
+        "--quantization is not valid: input should be 'q8', 'q4' or 'bf16'.",
         "PADDOCK_PORT is not valid: input should be less than or equal to 65535.",
     ]
 

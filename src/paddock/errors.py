@@ -116,13 +116,13 @@ class BusyError(PaddockError):
 
     code = "busy"
     status = 429
+    retry_seconds = 1
 
 
 class RateLimitError(BusyError):
     """The caller has sent too much. Try again after `retry_seconds`."""
 
     code = "rate_limited"
-    retry_seconds = 1
 
 
 class UnavailableError(PaddockError):
@@ -179,6 +179,12 @@ class FidelityError(PaddockError):
     """A quantized model strays too far from the original."""
 
     code = "fidelity_too_low"
+
+
+class StageError(PaddockError):
+    """A submission did not get through its pipeline."""
+
+    code = "stage_failed"
 
 
 class StressCheckError(PaddockError):

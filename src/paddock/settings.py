@@ -11,8 +11,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, Field, ValidationError
 
 from paddock.errors import ConfigurationError
-from paddock.spec.base import Record
-from paddock.spec.deployment import EngineOptions
+from paddock.spec.arena_options import ArenaOptions
+from paddock.spec.cluster import RuntimeName
+from paddock.spec.deployment import MAX_DEVICES, BackendChoice, Device, EngineOptions
 from paddock.spec.preparation import Quantization
 from paddock.user_files import read_text
 
@@ -35,10 +36,13 @@ def _expand_user(path: Path) -> Path:
 _Path = Annotated[Path, AfterValidator(_expand_user)]
 
 
-class Settings(Record):
+class Settings(ArenaOptions):
     model: tuple[_Text, ...] = Field(default=(), max_length=MAX_MODELS)
     revision: _Text | None = None
-    quantization: Quantization = "q8"
+    remote_url: _Text | None = None
+    remote_key_file: _Path | None = None
+    backend: BackendChoice = "auto"
+    quantization: Quantization | None = None
     max_kl: float | None = Field(default=None, ge=0)
     host: _Text = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
@@ -47,6 +51,24 @@ class Settings(Record):
     threads: int | None = Field(default=None, ge=1, le=1024)
     max_context: int | None = Field(default=None, ge=2, le=1 << 24)
     kv_cache_mb: int | None = Field(default=None, ge=1, le=1 << 24)
+    memory_mb: int | None = Field(default=None, ge=1, le=1 << 26)
+    devices: tuple[Device, ...] = Field(default=(), max_length=MAX_DEVICES)
+    gpu_memory_mb: int | None = Field(default=None, ge=1, le=1 << 24)
+    deterministic: bool = False
+    database_url: _Text | None = Field(default=None, repr=False)
+    artifact_url: _Text | None = None
+    runtime: RuntimeName = "local"
+    ray_address: _Text | None = None
+    kubeconfig: _Path | None = None
+    namespace: _Text | None = None
+    image: _Text | None = None
+    rubric_file: _Path | None = None
+    reward_model: _Text | None = None
+    evaluate: bool | None = None  # None: on for `serve`, and off otherwise
+    max_latency: float | None = Field(default=None, gt=0, le=86_400)
+    target_latency: float = Field(default=5.0, gt=0, le=86_400)
+    max_jobs: int | None = Field(default=None, ge=1, le=4096)
+    stage_seconds: float = Field(default=21_600.0, gt=0, le=30 * 86_400)
     max_queue: int = Field(default=32, ge=1, le=4096)
     max_decisions: int = Field(default=64, ge=1, le=4096)
     stress_requests: int = Field(default=5, ge=0, le=1000)
@@ -57,9 +79,13 @@ class Settings(Record):
 
     @property
     def engine(self) -> EngineOptions:
-        return EngineOptions(
-            threads=self.threads, max_context=self.max_context, kv_cache_mb=self.kv_cache_mb
-        )
+        own = set(EngineOptions.model_fields) - {"memory_mb"}  # ours is for all models together
+        return EngineOptions(**self.model_dump(include=own))
+
+
+_LISTS = ("model", "devices", "eligibility")
+_PATHS = ("home", "api_key_file", "remote_key_file", "rubric_file", "kubeconfig")
+_SWITCHES = ("deterministic", "evaluate", "control_length", "retire_on_judge_votes")
 
 
 class _Given(NamedTuple):
@@ -77,10 +103,12 @@ def load_settings(
     for name in Settings.model_fields:
         variable = f"PADDOCK_{name.upper()}"
         if text := variables.get(variable, "").strip():
-            value = [part.strip() for part in text.split(",")] if name == "model" else text
+            value = [part.strip() for part in text.split(",")] if name in _LISTS else text
             given[name] = _Given(value, variable)
     for name, flag in flags.items():
-        if flag is not None:
+        if name == "devices" and isinstance(flag, str):
+            flag = flag.split(",")
+        if flag not in (None, (), []):
             given[name] = _Given(flag, "--" + name.replace("_", "-"))
     try:
         return Settings.model_validate({name: each.value for name, each in given.items()})
@@ -99,10 +127,14 @@ def read_api_key(settings: Settings) -> str | None:
                 "Put a key in a file and pass --api-key-file, or use --host 127.0.0.1."
             )
         return None
-    key = read_text(path, what="API key file", max_bytes=MAX_KEY_FILE_BYTES).strip()
+    return read_key(path, "API key file")
+
+
+def read_key(path: Path, what: str) -> str:
+    key = read_text(path, what=what, max_bytes=MAX_KEY_FILE_BYTES).strip()
     if not re.fullmatch(r"[!-~]+", key):
         raise ConfigurationError(
-            f"The API key file {path} must hold one line: a key of printable ASCII characters "
+            f"The {what} {path} must hold one line: a key of printable ASCII characters "
             "without spaces. `openssl rand -hex 32` makes one."
         )
     return key
@@ -130,11 +162,13 @@ def _read_config(path: Path) -> dict[str, _Given]:
         name, origin = key.lower().replace("-", "_"), f"{key!r} in {path}"
         if name in given:
             raise ConfigurationError(f"{origin} is given twice. Keep one spelling.")
-        if isinstance(value, bool):  # no option is a switch, and true would be read as 1
+        if isinstance(value, bool) and name not in _SWITCHES:  # or true would be read as 1
             value = str(value)
-        if name == "model" and isinstance(value, str):
-            value = [value]
-        if name in ("home", "api_key_file") and isinstance(value, str) and value[:1] != "~":
+        if name in _LISTS and isinstance(value, str):
+            value = [value] if name == "model" else value.split(",")
+        if name == "devices" and isinstance(value, list):
+            value = [str(device) for device in value]
+        if name in _PATHS and isinstance(value, str) and value[:1] != "~":
             value = path.parent / value
         given[name] = _Given(value, origin)
     return given

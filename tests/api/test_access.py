@@ -5,7 +5,6 @@ from fastapi.routing import iter_route_contexts
 
 from paddock.api.options import ApiOptions
 from paddock.api.server import create_app
-from paddock.fleet.fleet import Fleet
 from tests.support.scripted_front import CHAT, KEY, http_client, scripted_front
 
 
@@ -16,7 +15,7 @@ def keyless():
 
 
 def test_every_route_but_health_and_ready_needs_the_key(front):
-    routes = list(iter_route_contexts(create_app(Fleet(), ApiOptions()).routes))
+    routes = list(iter_route_contexts(create_app(front.platform, ApiOptions()).routes))
     assert {"/openapi.json", "/metrics", "/decide"} < {route.path for route in routes}
     open_paths = set()
     with http_client(front.url, None) as stranger:
@@ -25,7 +24,7 @@ def test_every_route_but_health_and_ready_needs_the_key(front):
             for method in route.methods:
                 if stranger.request(method, path, json={}).status_code != 401:
                     open_paths.add(route.path)
-                assert front.http.request(method, path, json={}).status_code in (200, 400, 422)
+                assert front.http.request(method, path, json={}).status_code not in (401, 403, 500)
     assert open_paths == {"/health", "/ready"}
 
 

@@ -17,7 +17,9 @@ def client(front):
 
 
 def test_the_export_list():
-    names = ["Client", "Decision", "Health", "ModelCard", "PaddockError", "SharedDecisions"]
+    names = ["ChatReply", "Client", "Conversation", "Decision", "Health", "KeyRecord", "ModelCard"]
+    names += ["NewKey", "PaddockError", "SharedDecisions", "Submission", "SubmissionRecord"]
+    names += ["SubmissionSummary"]
     assert paddock.__all__ == names
     assert [getattr(paddock, name).__name__ for name in names] == names
     assert not hasattr(paddock, "Unlisted")

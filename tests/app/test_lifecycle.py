@@ -64,7 +64,7 @@ def assert_ended_cleanly(server, *processes, status=0):
 
 
 def partial_files(home):
-    return list(home.glob("artifacts/.*"))
+    return [*home.glob("artifacts/.*"), *home.glob("scratch/*")]
 
 
 def test_several_models_are_served_and_described(tiny_checkpoint, tiny_artifact, tmp_path):
@@ -155,7 +155,9 @@ def test_partial_files_do_not_outlast_a_stop_or_the_next_start(
 ):
     for number in (signal.SIGTERM, signal.SIGKILL):
         with starting_server(tiny_checkpoint, *SMALL, home=tmp_path) as server:
-            until(lambda: list(tmp_path.glob("artifacts/.*/new/weights.bin")))
+            until(
+                lambda: any("weights.bin" in names for *_, names in os.walk(tmp_path / "scratch"))
+            )
             (job,) = children(of=server.process.pid)
             server.process.send_signal(number)
             server.process.wait(120)

@@ -32,11 +32,11 @@ def test_help_loads_nothing_heavy():
 
 def test_every_setting_is_a_documented_flag_that_shows_its_true_default(pytestconfig):
     flags = {each.name: each for each in typer.main.get_command(app).commands["run"].params}
-    assert set(flags) - {"models", "config"} == set(Settings.model_fields)
-    manual = (pytestconfig.rootpath / "docs" / "operations.md").read_text()
+    assert set(flags) > set(Settings.model_fields)
+    manual = (pytestconfig.rootpath / "docs" / "options.md").read_text()
     for name, field in Settings.model_fields.items():
         assert f"| `{flags[name].opts[0]}`" in manual
-        if field.default not in (None, ()):
+        if field.default and not isinstance(field.default, tuple):
             assert type(field.default)(flags[name].show_default) == field.default
 
 

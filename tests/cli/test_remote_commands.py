@@ -52,7 +52,7 @@ def test_one_message_with_piped_text(front, paddock):
 
 def test_a_models_text_is_neither_markup_nor_escapes(front, paddock):
     front.service.script = saying("[/bold] :smile: \x1b", "[2J\r\x9b\tok")
-    assert paddock("chat", "Hi").stdout == "[/bold] :smile: \\x1b[2J\\x0d\\x9b\tok\n"
+    assert paddock("chat", "Hi").stdout == "[/bold] :smile: \\x1b[2J\\r\\x9b\tok\n"
 
 
 def test_no_message_is_an_error(paddock):

@@ -2,20 +2,28 @@
 
 import asyncio
 import socket
-import threading
 import time
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx2
 
 from paddock.api.options import ApiOptions
 from paddock.api.server import create_server
-from paddock.fleet.deployment import Deployment
-from paddock.fleet.fleet import Fleet
+from paddock.app.platform import open_platform
+from paddock.artifacts.store import open_store
+from paddock.jobs.home import Home
+from paddock.jobs.platform import Platform
+from paddock.jobs.prepare import Milestone, PreparedModel
+from paddock.settings import Settings
 from paddock.spec.decisions import DecideResult, Decision
 from paddock.spec.deployment import BackendStatus, Capabilities, Load, ModelInfo
 from paddock.spec.events import Delta, Finished, Started
+from paddock.spec.ids import slugify
+from paddock.spec.submission import Submission
 
 KEY = "test-key"
 CHAT = {"messages": [{"role": "user", "content": "Hello"}]}
@@ -38,6 +46,7 @@ class ScriptedService:
 
     available = True
     restarts = 0
+    replica_count = 1
     latest_status = BackendStatus(
         info=ModelInfo(
             architecture="llama",
@@ -58,6 +67,10 @@ class ScriptedService:
         self.script = saying("Hi", " there")
         self.requests = []
         self.working = 0
+        self.refusals = 0
+
+    def count_refusal(self):
+        self.refusals += 1
 
     async def generate(self, request):
         self.requests.append(request)
@@ -92,39 +105,121 @@ def _decision(question):
     )
 
 
+class ScriptedRuntime:
+    """Every model is `service`, and preparing one takes no time. `failures` go to the next jobs."""
+
+    on_this_machine = True
+
+    def __init__(self, home):
+        self.node_folder = home
+        self.service = ScriptedService()
+        self.services = {}  # by name, for a model that should be another service
+        self.loaded = []
+        self.orders = []
+        self.failures = []
+
+    def describe(self, spec):
+        return spec.model_dump_json()
+
+    async def deploy(self, spec, waiting):
+        self.loaded.append(spec.name)
+        return _Running(self, spec.name)
+
+    async def run_job(self, job, order, progress, waiting):
+        self.orders.append(order)
+        key = slugify(order.model)
+        progress(Milestone("quantize", key).to_progress())
+        if self.failures and (failure := self.failures.pop(0)):
+            await asyncio.sleep(3600 if failure is HANG else 0)
+            raise failure
+        progress(Milestone("upload", key).to_progress())
+        with Home(self.node_folder).scratch() as folder:
+            (folder / "weights.bin").write_text("weights")
+            open_store(order.store, self.node_folder).put(key, folder)
+        facts = {"source": order.model, "revision": "ab12" * 10, "architecture": "llama"}
+        facts |= {"parameters": 1000, "backend": "native", "quantization": "q8", "fidelity": None}
+        return PreparedModel(artifact=key, artifact_bytes=7, reason="it is", reused=False, **facts)
+
+    async def _nothing(self, *_):
+        pass
+
+    start = prune = close = _nothing
+
+
+class _Running:
+    def __init__(self, runtime, name):
+        self._runtime, self._name = runtime, name
+
+    def __getattr__(self, attribute):
+        return getattr(self._runtime.services.get(self._name, self._runtime.service), attribute)
+
+    async def update(self, spec, warm_up):
+        await warm_up(self)
+
+    async def close(self):
+        self._runtime.loaded.remove(self._name)
+
+
 @dataclass
 class Front:
     url: str
     http: httpx2.Client  # sends the key
-    service: ScriptedService
-    deployment: Deployment
+    platform: Platform
+    loop: asyncio.AbstractEventLoop
+
+    @property
+    def service(self):
+        return self.platform.runtime.service
+
+    @property
+    def deployment(self):
+        return self.platform.fleet.get("org-model_v1")
+
+    def call(self, coroutine):
+        """Run it in the server's thread."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
 
     def wait_until_idle(self):
         wait_until(lambda: self.service.working == self.deployment.in_flight == 0)
 
 
+@asynccontextmanager
+async def scripted_platform(home, **settings):
+    settings = Settings(home=home, **{"stress_requests": 0, **settings})
+    async with open_platform(settings, ScriptedRuntime(home)) as platform:
+        yield platform
+
+
 @contextmanager
-def scripted_front(*, api_key=KEY, max_queue=4, starting=False, **options):
-    service, fleet = ScriptedService(), Fleet()
-    deployment = Deployment(
-        "org-model_v1", "org/model", service, max_queue=max_queue, aliases=("default",)
-    )
-    if not starting:
-        fleet.add(deployment)
-        fleet.finish_starting()
-    server = create_server(fleet, ApiOptions(api_key=api_key, **options))
-    server.config.timeout_graceful_shutdown = 5  # a failed test may leave a request hanging
+def scripted_front(*, api_key=KEY, max_queue=4, starting=False, settings=None, **options):
+    """Unless it is `starting`, it serves org/model as the default."""
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    thread = threading.Thread(target=server.run, args=([listener],))
-    thread.start()
-    try:
-        with http_client(url, api_key) as http:
-            yield Front(url, http, service, deployment)
-    finally:
-        wait_until(lambda: server.started)
-        server.should_exit = True
-        thread.join()
+    started = Future()
+
+    async def serve(home):
+        async with scripted_platform(home, max_queue=max_queue, **(settings or {})) as platform:
+            if not starting:
+                id = await platform.submissions.submit(Submission(model_repo="org/model"))
+                await platform.deployment(id)
+                await platform.lifecycle.promote("default", id)
+                platform.fleet.finish_starting()
+                platform.runtime.service.requests.clear()
+            server = create_server(platform, ApiOptions(api_key=api_key, **options))
+            server.config.timeout_graceful_shutdown = 5  # a failed test may leave a request hanging
+            started.set_result((server, platform, asyncio.get_running_loop()))
+            await server.serve([listener])
+
+    with listener, TemporaryDirectory() as home, ThreadPoolExecutor() as thread:
+        serving = thread.submit(asyncio.run, serve(Path(home)))
+        server, platform, loop = next(as_completed([started, serving])).result()
+        try:
+            with http_client(url, api_key) as http:
+                yield Front(url, http, platform, loop)
+        finally:
+            wait_until(lambda: server.started)
+            server.should_exit = True
+            serving.result()
 
 
 def http_client(url, api_key):

@@ -1,4 +1,4 @@
-"""The real `paddock run`, on a free port."""
+"""The real `paddock run` or `paddock serve`, on a free port."""
 
 import os
 import re
@@ -47,9 +47,13 @@ def clean_environment(**extra):
 
 @contextmanager
 def starting_server(model, *flags, home, api_key=None, env=None):
-    """Start a server and do not wait for it. Its stress check is one request, to save time."""
+    """Start a server and do not wait for it. Its stress check is one request, to save time.
+
+    With None for `model`, it is `paddock serve`.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        command = [*PADDOCK, "run", model, "--port", 0, "--home", home, *flags]
+        verb = ["serve"] if model is None else ["run", model]
+        command = [*PADDOCK, *verb, "--port", 0, "--home", home, *flags]
         if api_key is not None:
             key_file = Path(scratch, "key")
             key_file.write_text(api_key + "\n")

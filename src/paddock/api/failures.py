@@ -25,11 +25,6 @@ from paddock.telemetry import get_logger
 
 log = get_logger(__name__)
 
-_HEADERS = {
-    UnauthorizedError.code: {"www-authenticate": "Bearer"},
-    BusyError.code: {"retry-after": "1"},
-    UnavailableError.code: {"retry-after": "2"},
-}
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _OPENAI_ROUTES = ("/v1/chat/", "/v1/completions", "/v1/models")
 
@@ -77,13 +72,19 @@ def error_response(
     status: int | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Response:
-    return JSONResponse(
-        error_body(scope, error), status or error.status, headers or _HEADERS.get(error.code)
-    )
+    return JSONResponse(error_body(scope, error), status or error.status, headers or _advice(error))
+
+
+def _advice(error: PaddockError) -> dict[str, str]:
+    if isinstance(error, BusyError):
+        return {"retry-after": str(error.retry_seconds)}
+    if isinstance(error, UnavailableError):
+        return {"retry-after": "2"}
+    return {"www-authenticate": "Bearer"} if isinstance(error, UnauthorizedError) else {}
 
 
 async def on_invalid_body(request: Request, failure: RequestValidationError) -> Response:
-    # Every location begins with "body", which tells the caller nothing.
+    # Every location begins with "body" or "query", which tells the caller nothing.
     problems = [problem | {"loc": problem["loc"][1:]} for problem in failure.errors()]
     message, param = describe_problems(problems)
     status = 400 if request.scope["path"].startswith(_OPENAI_ROUTES) else 422

@@ -1,9 +1,9 @@
 """Runs a request's prompts on a deployment, from admission to the last token."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
-from typing import cast
+from typing import Protocol, cast
 
 from paddock.api.exchange import Exchange
 from paddock.errors import ContextLengthError, InvalidRequestError
@@ -14,6 +14,21 @@ from paddock.spec.requests import GenerateRequest
 MAX_HELD_LOGPROBS = 1_000_000
 
 NumberedDeltas = AsyncGenerator[tuple[int, Delta], None]
+
+
+class Answer(Protocol):
+    """What a response is made from."""
+
+    @property
+    def deployment(self) -> Deployment: ...
+
+    @property
+    def exchange(self) -> Exchange: ...
+
+    @property
+    def choices(self) -> int: ...
+
+    def run(self) -> AbstractAsyncContextManager[NumberedDeltas]: ...
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ _TOTALS = {
 }
 
 _READINGS: tuple[tuple[str, str, Callable[[Deployment], int]], ...] = (
+    ("loaded", "1 while the model is in memory", lambda d: int(d.loaded)),
     ("queue_requests", "Requests running or waiting", lambda d: d.in_flight),
     ("queue_limit", "The most requests that may run or wait", lambda d: d.max_queue),
     ("running_sequences", "Sequences being computed", lambda d: d.status.load.running_sequences),

@@ -10,30 +10,39 @@ from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
 from paddock.api.exchange import Exchange
+from paddock.api.guards.access import caller_of
 from paddock.api.metrics import Metrics
 from paddock.api.options import ApiOptions
 from paddock.errors import InvalidRequestError, UnsupportedBodyError
 from paddock.fleet.deployment import Deployment
 from paddock.fleet.fleet import Fleet
+from paddock.jobs.platform import Platform
+from paddock.spec.people import Caller
 from paddock.spec.strict_json import parse_json
 
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    fleet: Fleet
+    platform: Platform
     options: ApiOptions
     metrics: Metrics
     exchange: Exchange
+    caller: Caller
+
+    @property
+    def fleet(self) -> Fleet:
+        return self.platform.fleet
 
     def resolve(self, model: str | None) -> Deployment:
-        deployment = self.fleet.resolve(model or None)
+        deployment = self.fleet.resolve(model or None, self.caller)
         self.exchange.model = deployment.name
         return deployment
 
 
 async def _context(request: Request) -> Context:
-    state = request.app.state
-    return Context(state.fleet, state.options, state.metrics, Exchange.of(request.scope))
+    state, scope = request.app.state, request.scope
+    exchange, caller = Exchange.of(scope), caller_of(scope)
+    return Context(state.platform, state.options, state.metrics, exchange, caller)
 
 
 RequestContext = Annotated[Context, Depends(_context)]
@@ -50,7 +59,9 @@ class JsonRoute(APIRoute):
             if headers.get("content-type", "").lower().startswith("multipart/"):
                 raise UnsupportedBodyError("Images and files are not supported. Send JSON alone.")
             headers["content-type"] = "application/json"
-            return await handle(_ParsedRequest(request, await request.body()))
+            body = await request.body()
+            needs_body = self.body_field is not None and self.body_field.field_info.is_required()
+            return await handle(_ParsedRequest(request, body) if body or needs_body else request)
 
         return handle_json
 

@@ -1,35 +1,54 @@
 """Assembles the routes and the guards into a server."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, cast
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
-from paddock.api import decisions, models, status, systemone
+from paddock.api import character, decisions, keys, models, status, submissions, systemone, uploads
 from paddock.api.failures import ERROR_RESPONSES, on_invalid_body, on_routing_error
 from paddock.api.guards.access import Access
 from paddock.api.guards.body import BoundedBody
 from paddock.api.guards.disconnect import CancelOnDisconnect
+from paddock.api.guards.rates import Rates
 from paddock.api.guards.reporting import Reporting
 from paddock.api.guards.stalls import StallAwareProtocol
 from paddock.api.metrics import Metrics
 from paddock.api.openai import routes as openai_routes
 from paddock.api.options import ApiOptions
-from paddock.fleet.fleet import Fleet
+from paddock.jobs.platform import Platform
 
 # Longer than clients and proxies keep idle connections, so that they never reuse a closed one.
 IDLE_SECONDS = 75
 MAX_HEADER_BYTES = 64 * 1024
+_ROUTES = (
+    status,
+    models,
+    openai_routes,
+    decisions,
+    systemone,
+    submissions,
+    character,
+    uploads,
+    keys,
+)
 
 
-def create_app(fleet: Fleet, options: ApiOptions) -> FastAPI:
-    metrics = Metrics(fleet)
+def create_app(
+    platform: Platform,
+    options: ApiOptions,
+    *,
+    routers: Sequence[APIRouter] = (),
+    gates: Sequence[Middleware] = (),
+) -> FastAPI:
+    """The layers above this one add `routers`, and `gates` that run before keys are checked."""
+    metrics = Metrics(platform.fleet)
     app = FastAPI(
         title="Paddock",
         version="1",
@@ -39,7 +58,9 @@ def create_app(fleet: Fleet, options: ApiOptions) -> FastAPI:
         responses=ERROR_RESPONSES,
         middleware=[  # outermost first
             Middleware(Reporting, metrics),
-            Middleware(Access, options.api_key),
+            *gates,
+            Middleware(Access, options.api_key, platform.keys),
+            Middleware(Rates),
             Middleware(BoundedBody, options.max_body_bytes, options.max_held_body_bytes),
             Middleware(CancelOnDisconnect),
         ],
@@ -48,17 +69,23 @@ def create_app(fleet: Fleet, options: ApiOptions) -> FastAPI:
             HTTPException: on_routing_error,
         },
     )
-    app.state.fleet, app.state.options, app.state.metrics = fleet, options, metrics
-    for module in (status, models, openai_routes, decisions, systemone):
-        app.include_router(module.router)
+    app.state.platform, app.state.options, app.state.metrics = platform, options, metrics
+    for router in (*(module.router for module in _ROUTES), *routers):
+        app.include_router(router)
     return app
 
 
-def create_server(fleet: Fleet, options: ApiOptions) -> uvicorn.Server:
+def create_server(
+    platform: Platform,
+    options: ApiOptions,
+    *,
+    routers: Sequence[APIRouter] = (),
+    gates: Sequence[Middleware] = (),
+) -> uvicorn.Server:
     """The caller binds the socket, awaits `serve(sockets=...)` and sets `should_exit`."""
     protocol = partial(StallAwareProtocol, stall_seconds=options.stall_seconds)
     config = uvicorn.Config(
-        create_app(fleet, options),
+        create_app(platform, options, routers=routers, gates=gates),
         http=cast(Any, protocol),  # uvicorn only calls it, but asks for a class
         ws="none",
         lifespan="off",

@@ -50,6 +50,7 @@ def _describe(deployment: Deployment) -> ModelHealth:
     info, load = deployment.status.info, deployment.status.load
     return ModelHealth(
         id=deployment.name,
+        loaded=deployment.loaded,
         model_repo=deployment.model_repo,
         architecture=info.architecture,
         parameters=info.parameters,

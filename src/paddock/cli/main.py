@@ -1,15 +1,19 @@
 """The `paddock` command. Commands import what they need when they run, so help is instant."""
 
 import sys
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
 
+from paddock.cli import keys, lifecycle, submissions
 from paddock.cli.chat import chat
 from paddock.cli.decide import decide
 from paddock.cli.doctor import doctor
 from paddock.cli.quantize import quantize
-from paddock.cli.run import run
+from paddock.cli.rate import rate
+from paddock.cli.run import run, serve
+from paddock.cli.submit import blend, resubmit, submit
 from paddock.errors import PaddockError
 
 app = typer.Typer(
@@ -19,8 +23,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # a traceback's local variables could hold keys
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, chat, decide, quantize, doctor):
-    app.command()(command)
+_GROUPS: dict[str, Sequence[Callable[..., None]]] = {
+    "Run a server": (run, serve),
+    "Ask a model": (chat, decide),
+    "Submissions": (submit, resubmit, blend, *submissions.COMMANDS),
+    "Lifecycle": lifecycle.COMMANDS,
+    "Arena": (rate,),
+    "Without a server": (quantize, doctor),
+}
+for panel, commands in _GROUPS.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+app.add_typer(keys.app, rich_help_panel="Run a server")
 
 
 def _print_version(asked: bool) -> None:
@@ -38,7 +52,7 @@ def _paddock(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Quantize and serve chat models on your own machine."""
+    """Quantize, serve and rank chat models on your own machines."""
 
 
 def main() -> None:

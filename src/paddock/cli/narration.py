@@ -1,23 +1,22 @@
-"""What `run` and `quantize` tell the person who started them."""
+"""What commands tell the person who is waiting for them."""
 
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from rich.console import Console
 
-from paddock.cli.progress import ProgressDisplay, format_bytes
-from paddock.fleet.deployment import Deployment
-from paddock.jobs.home import Home
-from paddock.jobs.prepare import PreparedModel
-from paddock.jobs.stress_check import StressReport
-from paddock.settings import Settings
-from paddock.spec.deployment import ModelInfo
+from paddock.cli.progress import ProgressDisplay
 from paddock.spec.preparation import Progress
+from paddock.spec.records import SubmissionRecord
 from paddock.telemetry import printable
 
+if TYPE_CHECKING:
+    from paddock.settings import Settings
+
 _DEFAULT_URL = "http://127.0.0.1:8000"
+_STYLES = {"WARNING": "yellow", "ERROR": "red"}
 
 
 class _Terminal(Console):
@@ -37,6 +36,7 @@ class StageNarrator:
             stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         self._display = ProgressDisplay(self._console)
+        self._watched: str | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -44,75 +44,52 @@ class StageNarrator:
     def __exit__(self, *exception: object) -> None:
         self._display.clear()
 
-    def preparing(self, model: str) -> None:
-        self._say(f"Preparing {model}", "bold")
+    def watch(self, record: SubmissionRecord) -> None:
+        """Shows a record whose `logs` are the entries that are new."""
+        if record.submission_id != self._watched:
+            self._watched = record.submission_id
+            self._display.clear()
+            self.say(f"{record.model_repo or 'Blend'} is {record.submission_id}", "bold")
+        for entry in record.logs:
+            if entry.level != "DEBUG":
+                self.say(f"  {entry.entry}", _STYLES.get(entry.level))
+        running = [each.progress for each in record.stages if each.status == "running"]
+        self._display.show_only([progress for progress in running if progress])
 
     def progress(self, progress: Progress) -> None:
         self._display.update(progress)
 
-    def prepared(self, model: PreparedModel) -> None:
-        self._display.clear()
-        fidelity = model.fidelity
-        self._say(
-            f"  artifact: {'reused' if model.reused else 'wrote'} {model.artifact} "
-            f"({model.quantization}, {format_bytes(model.artifact_bytes)})"
-        )
-        self._say(
-            f"  fidelity: mean KL {fidelity.mean_kl:.4f}, "
-            f"top-1 agreement {fidelity.top1_agreement:.1%}, "
-            f"perplexity ratio {fidelity.perplexity_ratio:.4f}, over {fidelity.tokens:,} tokens"
-        )
-
-    def deployed(self, name: str, info: ModelInfo) -> None:
-        self._say(
-            f"  deployed: {name} on {info.device}, context {info.max_context:,} tokens, "
-            f"KV cache {info.kv_capacity_tokens:,} tokens"
-        )
-        for warning in info.warnings:
-            self._say(f"  warning: {warning}", "yellow")
-
-    def stress_checked(self, report: StressReport) -> None:
-        self._display.clear()
-        work = report.workload
-        self._say(
-            f"  stress check: {report.requests - len(report.failures)} passed, "
-            f"{len(report.failures)} failed "
-            f"({work.input_tokens:,} tokens in, {work.best_of} x {work.output_tokens} out)"
-        )
-        if report.mean is not None and report.percentiles is not None:
-            ranks = ", ".join(f"p{rank} {value:.2f}" for rank, value in report.percentiles.items())
-            self._say(f"  seconds a request: mean {report.mean:.2f}, {ranks}")
-
-    def _say(self, text: str, style: str | None = None) -> None:
+    def say(self, text: str, style: str | None = None) -> None:
         self._console.print(printable(text), style=style)
 
 
 class ServerNarrator(StageNarrator):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: "Settings") -> None:
         super().__init__()
         self._settings = settings
 
-    def listening(self, url: str, home: Home) -> None:
-        self._say(f"Listening on {url}")
-        self._say(f"Home folder: {home.folder}")
+    def listening(self, url: str) -> None:
+        self.say(f"Listening on {url}")
+        self.say(f"Home folder: {self._settings.home}")
 
-    def ready(self, url: str, deployments: Sequence[Deployment]) -> None:
+    def ready(self, url: str, models: Sequence[str]) -> None:
         url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-        command = "paddock chat" + ("" if url == _DEFAULT_URL else f" --url {shlex.quote(url)}")
+        command = "paddock chat" if models else "paddock submit MODEL"
+        command += "" if url == _DEFAULT_URL else f" --url {shlex.quote(url)}"
         if (key_file := self._settings.api_key_file) is not None:
             command = f'PADDOCK_API_KEY="$(cat {shlex.quote(str(key_file))})" {command}'
-        models = ", ".join(deployment.model_repo for deployment in deployments)
-        self._say(f"Ready: serving {models} at {url}", "bold green")
-        self._say(f"  Chat from another terminal: {command}")
-        self._say(f'  OpenAI clients: base_url="{url}/v1", model="default"')
-        self._say("  Stop with Ctrl-C.")
+        self._display.clear()
+        self.say(f"Ready: serving {', '.join(models) or 'submissions'} at {url}", "bold green")
+        self.say(f"  From another terminal: {command}")
+        self.say(f'  OpenAI clients: base_url="{url}/v1", model="{"default" if models else "ID"}"')
+        self.say("  Stop with Ctrl-C.")
 
     def draining(self, requests: int) -> None:
         self._display.clear()
         if requests:
-            self._say(
+            self.say(
                 f"Stopping: waiting up to {self._settings.drain_seconds:g} s for {requests} "
                 f"request{'s' * (requests > 1)}. A second Ctrl-C stops at once."
             )
         else:
-            self._say("Stopping.")
+            self.say("Stopping.")

@@ -1,6 +1,7 @@
 """Progress as a bar on a terminal, and as occasional plain lines anywhere else."""
 
 import time
+from collections.abc import Sequence
 
 import rich.progress
 from rich.console import Console
@@ -53,6 +54,15 @@ class ProgressDisplay:
         elif time.monotonic() >= self._next_line.get(name, 0):
             self._next_line[name] = time.monotonic() + PLAIN_LINE_SECONDS
             self._console.print(f"  {name}: {amount}")
+
+    def show_only(self, running: Sequence[Progress]) -> None:
+        """For one who polls, and may never see a task's end."""
+        names = {progress.task for progress in running}
+        for name in self._tasks.keys() - names:
+            self._bars.remove_task(self._tasks.pop(name))
+        self._finished &= names
+        for progress in running:
+            self.update(progress)
 
     def clear(self) -> None:
         """Remove any bars, and let the next model use the same task names."""

@@ -16,6 +16,8 @@ def quantize(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the artifact.")],
     revision: options.Revision = None,
     quantization: options.Quantization = None,
+    backend: options.Backend = None,
+    devices: options.Devices = None,
     max_kl: options.MaxKl = None,
     threads: options.Threads = None,
     config: options.Config = None,
@@ -27,16 +29,18 @@ def quantize(
     from paddock.app.signals import race, stop_signals
     from paddock.cli.narration import StageNarrator
     from paddock.jobs.home import clear_partial_files_beside
-    from paddock.jobs.prepare import Recipe, export
+    from paddock.jobs.prepare import EXPORT, ExportOrder, build_options
     from paddock.runtimes.local import LocalRuntime
 
-    recipe = Recipe.of(model, options.settings_from(context, model=[model]))
-    out = out.absolute()
+    settings, out = options.settings_from(context, model=[model]), out.absolute()
+    wanted = build_options(settings)
+    order = ExportOrder(model=model, revision=settings.revision, options=wanted, out=out)
 
     async def build(narrator: StageNarrator) -> None:
-        narrator.preparing(model)
-        prepared = await export(LocalRuntime(), recipe, out, narrator.progress)
-        narrator.prepared(prepared)
+        narrator.say(f"Preparing {model}", "bold")
+        prepared = await LocalRuntime().run_job(EXPORT, order, narrator.progress)
+        for line in prepared.summary():
+            narrator.say(f"  {line}")
         if as_json:
             print(prepared.model_dump_json(indent=2, exclude={"reused"}))
 

@@ -23,6 +23,7 @@ Model = Annotated[
     str | None,
     typer.Option("--model", show_default="the server's default", help="An id, alias or repo."),
 ]
+Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -50,3 +51,9 @@ def show(text: str, *, end: str = "\n", err: bool = False) -> None:
     encoded = (printable(text) + end).encode(stream.encoding, "replace")
     stream.write(encoded.decode(stream.encoding))
     stream.flush()
+
+
+def show_json(data: object) -> None:
+    from pydantic_core import to_json
+
+    print(to_json(data, indent=2, ensure_ascii=True).decode())

@@ -1,14 +1,20 @@
-"""`paddock run`."""
+"""`paddock run` and `paddock serve`."""
 
 import os
 import signal
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from paddock.cli import options
+from paddock.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from paddock.settings import Settings
+    from paddock.spec.submission import Submission
 
 
+@options.with_flags(options.RUN_FLAGS | options.SERVER_FLAGS)
 def run(
     context: typer.Context,
     models: Annotated[
@@ -19,36 +25,60 @@ def run(
             show_default=False,
         ),
     ] = None,
-    model: options.Model = None,
-    revision: options.Revision = None,
-    quantization: options.Quantization = None,
-    max_kl: options.MaxKl = None,
-    host: options.Host = None,
-    port: options.Port = None,
-    api_key_file: options.ApiKeyFile = None,
-    max_queue: options.MaxQueue = None,
-    max_decisions: options.MaxDecisions = None,
-    threads: options.Threads = None,
-    max_context: options.MaxContext = None,
-    kv_cache_mb: options.KvCacheMb = None,
-    home: options.Home = None,
-    config: options.Config = None,
-    stress_requests: options.StressRequests = None,
-    drain_seconds: options.DrainSeconds = None,
-    hang_seconds: options.HangSeconds = None,
-    log_level: options.LogLevel = None,
-    log_format: options.LogFormat = None,
+    **_: object,
 ) -> None:
     """Download, quantize and serve models until Ctrl-C.
 
     Every option is also a variable, such as PADDOCK_MAX_QUEUE, and a key of the config file.
     """
+    _exit_on_signals()
+    given = [*(models or ()), *(context.params["model"] or ())]
+    settings = options.settings_from(context, model=given or None)
+    _serve(settings, _submissions(settings))
+
+
+@options.with_flags(options.SERVER_FLAGS)
+def serve(context: typer.Context, **_: object) -> None:
+    """Take submissions and serve them until Ctrl-C. What was deployed before comes back.
+
+    Every option is also a variable, such as PADDOCK_MAX_QUEUE, and a key of the config file.
+    """
+    _exit_on_signals()
+    settings = options.settings_from(context)
+    _serve(settings.model_copy(update={"evaluate": settings.evaluate is not False}), [])
+
+
+def _exit_on_signals() -> None:
+    """Until the server has anything to stop."""
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: os._exit(0))  # until the server has anything to stop
-    settings = options.settings_from(context, model=[*(models or ()), *(model or ())] or None)
+        signal.signal(number, lambda *_: os._exit(0))
 
-    from paddock.app.front import run_server
-    from paddock.cli.narration import ServerNarrator
 
-    with ServerNarrator(settings) as narrator:
-        run_server(settings, narrator)
+def _submissions(settings: "Settings") -> list["Submission"]:
+    from paddock.cli.fields import remote_fields
+    from paddock.spec.submission import Submission
+
+    models = list(dict.fromkeys(settings.model))
+    if not models:
+        raise ConfigurationError(
+            "Name a model to run, such as: paddock run HuggingFaceTB/SmolLM2-360M-Instruct"
+        )
+    if settings.revision and len(models) > 1:
+        raise ConfigurationError("--revision belongs to one model, but several were given.")
+    fields = remote_fields(settings.remote_url, settings.remote_key_file)
+    fields["revision"] = settings.revision
+    return [Submission.parse(fields | {"model_repo": model}) for model in models]
+
+
+def _serve(settings: "Settings", models: list["Submission"]) -> None:
+    from paddock.app.listener import listen
+    from paddock.settings import read_api_key
+
+    api_key = read_api_key(settings)
+    with listen(settings.host, settings.port) as listener:
+        # Imported once the port is bound: they are slow to load, and a taken port should fail now.
+        from paddock.app.front import run_server
+        from paddock.cli.narration import ServerNarrator
+
+        with ServerNarrator(settings) as narrator:
+            run_server(settings, models, api_key, listener, narrator)

@@ -1,9 +1,10 @@
 """Transactions for asynchronous callers: plain SQLAlchemy, run off the event loop."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -40,13 +41,14 @@ class Database:
 
     async def read(self, work: Callable[[Session], Result]) -> Result:
         """It waits for no writer, and no writer waits for it."""
-        done = self._readers.submit(self._transact, engines.begin_reading, work)
-        return await asyncio.wrap_future(done)
+        return await self._start(
+            self._readers, partial(self._transact, engines.begin_reading, work)
+        )
 
     async def write(self, work: Callable[[Session], Result]) -> Result:
         """Committed when `work` returns, and undone if it raises. No other write overlaps it."""
-        done = self._writer.submit(self._transact, engines.begin_writing, work)
-        return await asyncio.shield(asyncio.wrap_future(done))
+        transact = partial(self._transact, engines.begin_writing, work)
+        return await asyncio.shield(self._start(self._writer, transact))
 
     async def check(self) -> None:
         await self.read(lambda session: session.scalar(select(1)))
@@ -72,12 +74,18 @@ class Database:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
         if engines.sqlite_file(self.url):
-            await asyncio.wrap_future(self._writer.submit(empty_the_log))
+            await asyncio.shield(self._start(self._writer, empty_the_log))
 
     def close(self) -> None:
         self._writer.shutdown()
-        self._readers.shutdown(cancel_futures=True)
+        self._readers.shutdown()
         self._engine.dispose()
+
+    def _start(self, threads: ThreadPoolExecutor, work: Callable[[], Result]) -> Awaitable[Result]:
+        try:
+            return asyncio.wrap_future(threads.submit(work))
+        except RuntimeError:  # closed
+            raise DatabaseUnavailableError("The server is stopping.") from None
 
     def _transact(
         self, begin: Callable[[Connection], None], work: Callable[[Session], Result]

@@ -15,7 +15,9 @@ from paddock.errors import ConfigurationError
 
 
 @asynccontextmanager
-async def open_database(given_url: str | None, home: Path) -> AsyncIterator[tuple[Database, Leases]]:
+async def open_database(
+    given_url: str | None, home: Path
+) -> AsyncIterator[tuple[Database, Leases]]:
     url = parse_url(given_url, home)
     file = sqlite_file(url)
     async with AsyncExitStack() as stack:

@@ -51,6 +51,12 @@ def set_status(session: Session, row: SubmissionRow, status: Status, reason: str
         session.execute(delete(SecretRow).filter_by(submission_id=row.id))
 
 
+def reactivate(session: Session, row: SubmissionRow, reason: str) -> None:
+    """An inactive submission serves again, or goes on with its pipeline."""
+    if row.status == "inactive":
+        set_status(session, row, "deployed" if row.proven else "pending", reason)
+
+
 def status_reason(row: SubmissionRow) -> str:
     return str(row.history[-1]["reason"])
 
@@ -59,7 +65,9 @@ def add_log(
     session: Session, id: str, entry: str, level: LogLevel = "INFO", stage: str | None = None
 ) -> None:
     session.add(
-        LogRow(submission_id=id, timestamp=time.time(), level=level, stage=stage, entry=clean(entry))
+        LogRow(
+            submission_id=id, timestamp=time.time(), level=level, stage=stage, entry=clean(entry)
+        )
     )
 
 

@@ -1,1 +1,1 @@
-"""The deployed models: their names, admission and draining."""
+"""The deployed models: their names, admission, loading, the memory budget and draining."""

@@ -1,63 +1,159 @@
 """The deployed models, found by any of their names."""
 
 import asyncio
-from collections.abc import Sequence
+import random
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from paddock.errors import ModelNotFoundError, UnavailableError
+from paddock.errors import ModelNotFoundError, PaddockError, UnavailableError
 from paddock.fleet.deployment import Deployment
+from paddock.fleet.memory import Memory
+from paddock.fleet.traffic import Traffic
+from paddock.spec.people import OPERATOR, Caller
+from paddock.telemetry import get_logger
 
 DEFAULT_ALIAS = "default"
+LEAVING_SECONDS = 600.0  # how long requests may go on after their model is taken out
 _MAX_QUOTED_NAME = 200
+_MAX_NAMES_OFFERED = 20
+
+log = get_logger(__name__)
+
+
+@dataclass(frozen=True)
+class Roster:
+    """What the database said last."""
+
+    statuses: Mapping[str, str] = field(default_factory=dict)  # of listed submissions
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    blends: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the deployed ones
+    pinned: Set[str] = frozenset()
 
 
 class Fleet:
     """Each model serves from `add` on. The fleet is ready from `finish_starting` until `drain`."""
 
-    def __init__(self) -> None:
-        self._deployments: list[Deployment] = []
+    def __init__(self, memory: Memory | None = None) -> None:
+        self.memory = memory or Memory()
+        self.traffic = Traffic()
+        self.roster = Roster()
+        self.leaving: dict[str, asyncio.Task[None]] = {}
+        self._deployments: dict[str, Deployment] = {}
         self._starting = True
         self._draining = False
 
     @property
     def ready(self) -> bool:
+        """Pinned models alone count, so that one developer's crash turns no balancer away."""
         if self._starting or self._draining:
             return False
-        return all(deployment.available for deployment in self._deployments)
+        return all(each.available for each in self.deployments() if each.residence.pinned)
 
     def deployments(self) -> Sequence[Deployment]:
-        """Oldest first."""
-        return tuple(self._deployments)
+        """Oldest first, the unlisted included."""
+        return sorted(self._deployments.values(), key=lambda each: each.listing.created)
+
+    def get(self, id: str) -> Deployment | None:
+        return self._deployments.get(id)
+
+    def serving(self) -> list[str]:
+        """The ids of the listed models and of the blends."""
+        listed = [each.name for each in self.deployments() if each.listing.listed]
+        return [*listed, *self.roster.blends]
+
+    def members(self, id: str) -> list[Deployment]:
+        """The deployed models that answer for an id: a blend's, or else its own."""
+        return list(filter(None, map(self.get, self.roster.blends.get(id, [id]))))
 
     def add(self, deployment: Deployment) -> None:
-        self._deployments.append(deployment)
+        self._deployments[deployment.name] = deployment
+
+    def remove(self, id: str) -> None:
+        """Its requests finish, and then its replicas go."""
+        task = self.leaving[id] = asyncio.create_task(_leave(self._deployments.pop(id)))
+        task.add_done_callback(lambda _: self.leaving.get(id) is task and self.leaving.pop(id))
+
+    def update(self, roster: Roster) -> None:
+        self.roster = roster
+        pinned = {member for id in roster.pinned for member in self.members(id)}
+        pinned |= {each.reward for each in pinned if each.reward}
+        for deployment in self._deployments.values():
+            deployment.residence.pinned = deployment in pinned
 
     def finish_starting(self) -> None:
         self._starting = False
 
-    def resolve(self, name: str | None) -> Deployment:
-        """Find a model by submission id, alias or repo. None means the default."""
+    def resolve(self, name: str | None, caller: Caller | None = None) -> Deployment:
+        """The model that should answer one request. For a blend it is a member, at random."""
+        id = self.identify(name, caller)
+        if members := self.members(id):
+            return random.choice(members)
+        raise UnavailableError(f"No member of the blend {id} is deployed. Redeploy one.")
+
+    def identify(self, name: str | None, caller: Caller | None = None) -> str:
+        """The id that an id, alias, repo or `model_name` leads to. None means the default."""
         if self._draining:
             raise UnavailableError("The server is stopping and takes no new requests.")
         name = DEFAULT_ALIAS if name is None else name
-        if (found := self._find(name)) is not None:
-            return found
-        if self._starting:
-            raise UnavailableError("The server is still preparing its models. Wait for /ready.")
-        served = ", ".join(deployment.model_repo for deployment in self._deployments) or "none"
-        raise ModelNotFoundError(
-            f"No model is named {name[:_MAX_QUOTED_NAME]!r}. Deployed models: {served}.",
-            param="model",
-        )
+        id = self.roster.aliases.get(name, name)
+        if id in self.roster.blends or ((found := self.get(id)) and found.listing.listed):
+            return id
+        if id not in self.roster.statuses:
+            if known := self.given_names(caller).get(name):
+                return known
+            if name == DEFAULT_ALIAS and len(serving := self.serving()) == 1:
+                return serving[0]
+        raise self._absence(id, caller)
+
+    def given_names(self, caller: Caller | None = None) -> dict[str, str]:
+        """Each repo and `model_name` leads to its newest among the caller's and the admins'."""
+        user = (caller or OPERATOR).user
+        trusted = [
+            each
+            for each in self.deployments()
+            if each.listing.listed and (each.listing.internal or each.listing.owner == user)
+        ]
+        named = {name: each.name for each in trusted if (name := each.submission.model_name)}
+        return named | {each.model_repo: each.name for each in trusted}
 
     async def drain(self) -> None:
         """Refuse new requests, and wait for those in flight."""
         self._draining = True
-        await asyncio.gather(*(deployment.drain() for deployment in self._deployments))
+        await asyncio.gather(*(deployment.drain() for deployment in self._deployments.values()))
+        if self.leaving:
+            await asyncio.wait(self.leaving.values())
 
-    def _find(self, name: str) -> Deployment | None:
-        newest_first = self._deployments[::-1]
-        matches = [each for each in newest_first if name == each.name or name in each.aliases]
-        matches += [each for each in newest_first if name == each.model_repo]
-        if name == DEFAULT_ALIAS and len(newest_first) == 1:
-            matches += newest_first
-        return matches[0] if matches else None
+    async def close(self) -> None:
+        """Start nothing more. The runtime ends the replicas, or keeps them for the next server."""
+        self._draining = True
+        leaving = list(self.leaving.values())
+        for task in leaving:
+            task.cancel()
+        stopping = (each.residence.stop_loading() for each in self._deployments.values())
+        await asyncio.gather(*leaving, *stopping, return_exceptions=True)
+
+    def _absence(self, id: str, caller: Caller | None) -> PaddockError:
+        if self._starting:
+            return UnavailableError("The server is still preparing its models. Wait for /ready.")
+        if status := self.roster.statuses.get(id):
+            message = f"{id} is {status}, not deployed. `paddock show {id}` says why."
+        else:
+            offered = list(self.given_names(caller) or self.serving())[-_MAX_NAMES_OFFERED:]
+            message = (
+                f"No model is named {id[:_MAX_QUOTED_NAME]!r}. "
+                f"Deployed models: {', '.join(offered) or 'none'}."
+            )
+        return ModelNotFoundError(message, param="model")
+
+
+async def _leave(deployment: Deployment) -> None:
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LEAVING_SECONDS):
+                await deployment.drain()
+    finally:
+        try:
+            await deployment.residence.close()
+        except PaddockError as error:
+            log.error("replicas were not removed", model=deployment.name, cause=error.message)

@@ -1,26 +1,9 @@
-"""Ids for the models that a server starts with."""
+"""What a model's name stands for."""
 
-from collections import Counter
-from collections.abc import Iterable
+import re
 from pathlib import Path
 
-from paddock.spec.ids import slugify, submission_id
-
-
-def assign_ids(models: Iterable[str]) -> dict[str, str]:
-    """Map each distinct Hub id or folder to a submission id, in the order given."""
-    ids: dict[str, str] = {}
-    submissions: Counter[str] = Counter()
-    for model in dict.fromkeys(models):
-        folder = local_folder(model)
-        name = folder.name if folder else model
-        slug = slugify(name)
-        while model not in ids:
-            submissions[slug] += 1
-            candidate = submission_id(name, submissions[slug], keep_end=folder is not None)
-            if candidate not in ids.values():  # two long names may share a cut slug and a hash
-                ids[model] = candidate
-    return ids
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
 def local_folder(model: str) -> Path | None:
@@ -30,3 +13,8 @@ def local_folder(model: str) -> Path | None:
         return path.resolve() if path.is_dir() else None
     except (OSError, RuntimeError):  # not a usable path; the download stage says what is wrong
         return None
+
+
+def is_hub_id(model: str) -> bool:
+    """It has that form, and is not also the name of a folder here."""
+    return _HUB_ID.fullmatch(model) is not None and local_folder(model) is None

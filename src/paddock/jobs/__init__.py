@@ -1,1 +1,1 @@
-"""The pipeline's stages, each a function that can be run again."""
+"""What becomes of a submission: its stages, its background work, and the reconciler."""

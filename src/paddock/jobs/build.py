@@ -1,111 +1,104 @@
-"""The prepare stage's work. It runs in a job's process, never in the front."""
+"""The download, quantize and upload stages' work. It runs in a job's process, not the front."""
 
-import shutil
+import hashlib
 from pathlib import Path
 
-from paddock.artifacts.manifest import MANIFEST_FILE
+from huggingface_hub import constants
+
+from paddock.artifacts.manifest import MANIFEST_FILE, read_manifest
 from paddock.artifacts.reader import Artifact
-from paddock.errors import ArtifactError
+from paddock.artifacts.store import Store, open_store
+from paddock.errors import ArtifactError, UnavailableError
 from paddock.fleet.names import local_folder
 from paddock.jobs.home import Home
-from paddock.jobs.prepare import PreparedModel, PrepareOrder, Recipe
-from paddock.prepare.download import fetch, resolve_cached
+from paddock.jobs.prepare import ExportOrder, Milestone, PreparedModel, PrepareOrder, Wanted
+from paddock.prepare.build import build, check_built, choose_variant
+from paddock.prepare.download import fetch
 from paddock.prepare.hub import HubUnreachableError
-from paddock.prepare.quantize import QUANTIZER_VERSION, check_fidelity, quantize
 from paddock.spec.preparation import ReportProgress, Source
 from paddock.telemetry import get_logger
 
 log = get_logger(__name__)
 
 
-def build_in_home(order: PrepareOrder, progress: ReportProgress) -> PreparedModel:
-    recipe, home = order.recipe, Home(order.folder)
-    variant = f"{recipe.quantization}-v{QUANTIZER_VERSION}"
-    if folder := local_folder(recipe.model):
-        if (folder / MANIFEST_FILE).is_file():
-            return _use_in_place(Artifact(folder), recipe)
-        return _build_once(home, _fetch(recipe, progress), variant, recipe, progress)
-
-    # The Hub is asked only for what is not here, or for where a named revision points now.
-    ref = recipe.revision or "main"
-    source = None if recipe.revision else resolve_cached(recipe.model)
-    kept = None if source else _intact(home.recall(recipe.model, ref, variant))
-    if kept and recipe.revision in (None, kept.info.revision):
-        return _reuse(kept, recipe)
+def build_into_store(order: PrepareOrder, progress: ReportProgress) -> PreparedModel:
+    node = Home(order.node_folder.expanduser())
+    store = open_store(order.store, node.cache)
+    folder = store.fetch(order.upload, progress) if order.upload else local_folder(order.model)
     try:
-        source = source or _fetch(recipe, progress)
-    except HubUnreachableError:
-        if kept:
-            return _reuse(kept, recipe)
-        raise
-    prepared = _build_once(home, source, variant, recipe, progress)
-    home.remember(recipe.model, ref, variant, prepared.artifact)
-    return prepared
+        if folder and (folder / MANIFEST_FILE).is_file():
+            return _store_ready_made(folder, order, store, progress)
+        source = _fetch(order, folder, progress)
+        return _build_once(source, order, store, node, progress)
+    except HubUnreachableError as error:
+        if constants.HF_HUB_OFFLINE:
+            raise
+        raise UnavailableError(error.message) from None  # so that it is tried again
 
 
-def build_in_folder(order: PrepareOrder, progress: ReportProgress) -> PreparedModel:
-    return _build(_fetch(order.recipe, progress), order.folder, order.recipe, progress)
+def build_into_folder(order: ExportOrder, progress: ReportProgress) -> PreparedModel:
+    source = _fetch(order, None, progress)
+    reason = choose_variant(source, order.options).reason
+    build(source, order.out, order.options, progress)
+    return _describe(order.out, str(order.out), reason, reused=False)
 
 
-def _fetch(recipe: Recipe, progress: ReportProgress) -> Source:
-    return fetch(recipe.model, revision=recipe.revision, progress=progress)
+def _fetch(wanted: Wanted, folder: Path | None, progress: ReportProgress) -> Source:
+    source = fetch(
+        str(folder or wanted.model),
+        revision=wanted.revision,
+        token=wanted.token,
+        progress=progress,
+    )
+    return source.model_copy(update={"name": wanted.model})
 
 
 def _build_once(
-    home: Home, source: Source, variant: str, recipe: Recipe, progress: ReportProgress
+    source: Source, order: PrepareOrder, store: Store, node: Home, progress: ReportProgress
 ) -> PreparedModel:
-    # A folder goes by its own name, so that any spelling of its path finds the same artifact.
-    name = source.folder.name if local_folder(recipe.model) else recipe.model
-    folder = home.artifact(name, source.revision, variant)
-    if kept := _intact(folder):
-        return _reuse(kept, recipe)
-    with home.building(folder):
-        if kept := _intact(folder):  # whoever held the lock has built it
-            return _reuse(kept, recipe)
-        if folder.exists():
-            log.warning("rebuilding a damaged artifact", artifact=str(folder))
-            shutil.rmtree(folder, ignore_errors=True)
-        return _build(source, folder, recipe, progress)
+    variant = choose_variant(source, order.options)
+    key = f"{source.revision}.{variant.name}"
+    progress(Milestone("quantize", key).to_progress())
+    with node.building(key):
+        if kept := _intact(store, key, progress):
+            check_built(read_manifest(kept).info, order.options.max_kl)
+            return _describe(kept, key, variant.reason, reused=True)
+        with node.scratch() as scratch:
+            build(source, out := scratch / "artifact", order.options, progress)
+            prepared = _describe(out, key, variant.reason, reused=False)
+            progress(Milestone("upload", key).to_progress())
+            store.put(key, out, progress, move=True)
+    return prepared
 
 
-def _build(source: Source, out: Path, recipe: Recipe, progress: ReportProgress) -> PreparedModel:
-    quantize(
-        source,
-        out,
-        recipe.quantization,
-        max_kl=recipe.max_kl,
-        threads=recipe.threads,
-        progress=progress,
-    )
-    return _describe(Artifact(out), reused=False)
-
-
-def _intact(folder: Path | None) -> Artifact | None:
-    if folder is None:
-        return None
-    try:
-        artifact = Artifact(folder)
-        artifact.verify()
-    except ArtifactError:
-        return None
-    return artifact
-
-
-def _use_in_place(artifact: Artifact, recipe: Recipe) -> PreparedModel:
+def _store_ready_made(
+    folder: Path, order: PrepareOrder, store: Store, progress: ReportProgress
+) -> PreparedModel:
     """Whoever made the artifact accepted its fidelity, so only a limit that is given applies."""
-    artifact.verify()
-    return _describe(artifact, reused=True) if recipe.max_kl is None else _reuse(artifact, recipe)
+    Artifact(folder).verify()
+    if order.options.max_kl is not None:
+        check_built(read_manifest(folder).info, order.options.max_kl)
+    key = hashlib.sha256((folder / MANIFEST_FILE).read_bytes()).hexdigest()[:40] + ".given"
+    progress(Milestone("upload", key).to_progress())
+    if not _intact(store, key, progress):
+        store.put(key, folder, progress)
+    return _describe(folder, key, "the artifact was made for it", reused=True)
 
 
-def _reuse(artifact: Artifact, recipe: Recipe) -> PreparedModel:
-    check_fidelity(artifact.info.fidelity, artifact.info.quantization, recipe.max_kl)
-    return _describe(artifact, reused=True)
+def _intact(store: Store, key: str, progress: ReportProgress) -> Path | None:
+    try:
+        return store.fetch(key, progress) if store.has(key) else None
+    except ArtifactError:
+        log.warning("replacing a damaged artifact", artifact=key)
+        return None
 
 
-def _describe(artifact: Artifact, *, reused: bool) -> PreparedModel:
+def _describe(folder: Path, artifact: str, reason: str, *, reused: bool) -> PreparedModel:
+    manifest = read_manifest(folder)
     return PreparedModel(
-        artifact=artifact.folder,
-        artifact_bytes=artifact.nbytes,
+        artifact=artifact,
+        artifact_bytes=sum(entry.size for entry in manifest.files.values()),
+        reason=reason,
         reused=reused,
-        **artifact.info.model_dump(exclude={"quantizer_version"}),
+        **manifest.info.model_dump(include=set(PreparedModel.model_fields)),
     )

@@ -1,32 +1,71 @@
 """The deploy stage: start a model's replicas, and warm them up."""
 
+import asyncio
 from contextlib import aclosing
 
-from paddock.runtimes.protocol import Runtime, Service
-from paddock.spec.deployment import ReplicaSpec
-from paddock.spec.requests import GenerateRequest, TextPrompt
+from sqlalchemy.orm import Session
+
+from paddock.db.submissions import find
+from paddock.errors import UnavailableError
+from paddock.fleet.deployment import Deployment
+from paddock.fleet.residence import Residence
+from paddock.jobs.site import Site
+from paddock.jobs.template import Template
+from paddock.runtimes.protocol import Replicas, ReportWait, Service
+from paddock.spec.character import Conversation
+from paddock.spec.requests import ChatPrompt, GenerateRequest, Message, TextPrompt
+from paddock.spec.rewards import ClassifyRequest
 from paddock.spec.sampling import Sampling
+from paddock.spec.service import ServiceSpec
 
 
-async def deploy(runtime: Runtime, spec: ReplicaSpec) -> Service:
-    service = await runtime.deploy(spec)
-    try:
-        await _warm_up(service)
-    except BaseException:
-        await service.close()
-        raise
-    return service
+async def read_template(site: Site, id: str) -> Template:
+    def read(session: Session) -> Template:
+        return Template.of(session, find(session, id), site.settings, site.store.url)
+
+    return await site.db.read(read)
 
 
-async def _warm_up(service: Service) -> None:
-    """Pay for the first reading of the weights now, so that no user's request does."""
-    room = service.latest_status.info.max_context - 2  # the prompt is a token, and perhaps a BOS
-    request = GenerateRequest(
-        prompt=TextPrompt(text="A"),
-        sampling=Sampling(temperature=0),
-        max_tokens=min(room, 2),
-        ignore_eos=True,
+def deployment_of(site: Site, template: Template) -> Deployment:
+    """Nothing is loaded until it is used."""
+    reward = site.fleet.get(template.reward_id) if template.reward_id else None
+    if template.reward_id and reward is None:
+        raise UnavailableError(f"The reward model {template.reward_id} is not deployed.")
+    residence = residence_of(site, template.spec, template)
+    queue = site.settings.max_queue
+    return Deployment(
+        template.listing, residence, site.fleet.traffic, max_queue=queue, reward=reward
     )
-    async with aclosing(service.generate(request)) as events:
+
+
+def residence_of(site: Site, spec: ServiceSpec, template: Template) -> Residence:
+    async def start(waiting: ReportWait) -> Service:
+        if leaving := site.fleet.leaving.get(spec.name):  # or the runtime would adopt its replicas
+            await asyncio.wait([leaving])
+        service = await site.runtime.deploy(spec, waiting)
+        try:
+            await warm_up(service)
+        except BaseException:
+            await service.close()
+            raise
+        return service
+
+    memory = site.fleet.memory
+    return Residence(spec.name, start, memory, template.least_bytes, template.last_status)
+
+
+async def warm_up(replicas: Replicas) -> None:
+    """Pay for the first reading of the weights now, so that no user's request does."""
+    info = replicas.latest_status.info
+    if info.labels:
+        await replicas.classify(ClassifyRequest(conversation=Conversation(), replies=("A",)))
+        return
+    chat = ChatPrompt(messages=(Message(role="user", content="A"),))
+    request = GenerateRequest(
+        prompt=TextPrompt(text="A") if info.capabilities.raw_completion else chat,
+        sampling=Sampling(temperature=0),
+        max_tokens=min(info.max_context - 2, 2),  # the prompt is a token, and perhaps a BOS
+    )
+    async with aclosing(replicas.generate(request)) as events:
         async for _ in events:
             pass

@@ -1,17 +1,14 @@
-"""The home folder: where artifacts are kept, and how servers that share it take turns."""
+"""A server's or a node's own folder, and how processes that share it take turns."""
 
-import hashlib
 import os
-import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from paddock.artifacts.staging import Staging
 from paddock.errors import ConfigurationError
-from paddock.spec.ids import slugify
 from paddock.telemetry import get_logger
 
 log = get_logger(__name__)
@@ -20,13 +17,13 @@ log = get_logger(__name__)
 class Home:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._artifacts = folder / "artifacts"
+        self.artifacts = folder / "artifacts"  # the store, unless another is named
+        self.cache = folder / "cache"
+        self._scratch = folder / "scratch" / "any"
 
     def create(self) -> None:
-        try:
+        with self._reporting():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise self._unusable(error) from error
 
     @property
     def writable(self) -> bool:
@@ -38,61 +35,42 @@ class Home:
     def nearest_existing(self) -> Path:
         return next(path for path in (self.folder, *self.folder.parents) if os.path.lexists(path))
 
-    def artifact(self, model: str, revision: str, variant: str) -> Path:
-        """`variant` names the profile and the quantizer's version."""
-        digits = re.sub(r"\W", "", revision)[-16:]
-        return self._artifacts / f"{_stem(model)}.{digits}.{variant}"
-
-    def remember(self, model: str, ref: str, variant: str, artifact: Path) -> None:
-        """Note which artifact a branch, tag or commit led to, for when its download is gone."""
-        if self.recall(model, ref, variant) != artifact:
-            note = self._note(model, ref, variant)
-            with suppress(OSError):  # the note only saves a download
-                note.parent.mkdir(exist_ok=True)
-                note.write_text(artifact.name)
-
-    def recall(self, model: str, ref: str, variant: str) -> Path | None:
-        try:
-            name = self._note(model, ref, variant).read_text()
-        except (OSError, ValueError):
-            return None
-        return self._artifacts / name if re.fullmatch(r"\w[\w.-]*", name) else None
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """An empty folder, which goes at the end, or after a kill by `clear_partial_files`."""
+        with self._reporting(), closing(Staging(self._scratch)) as staging:
+            yield staging.folder
 
     @contextmanager
-    def building(self, artifact: Path) -> Iterator[None]:
+    def building(self, key: str) -> Iterator[None]:
         """Wait until no other process builds this artifact. A killed holder's lock is released."""
-        lock = FileLock(self.folder / "locks" / f"{artifact.name}.lock")
+        lock = FileLock(self.folder / "locks" / f"{key}.lock")
         with ExitStack() as stack:
-            try:
+            with self._reporting():
                 try:
                     stack.enter_context(lock.acquire(timeout=0))
                 except Timeout:
-                    log.info("waiting for another process to quantize", artifact=artifact.name)
+                    log.info("waiting for another process to quantize", artifact=key)
                     stack.enter_context(lock.acquire(poll_interval=0.25))
-            except OSError as error:
-                raise self._unusable(error) from error
             yield
 
     def clear_partial_files(self) -> None:
-        clear_partial_files_beside(self._artifacts / "any")
+        for place in (self._scratch, self.artifacts / "any", self.cache / "any"):
+            clear_partial_files_beside(place)
 
-    def _note(self, model: str, ref: str, variant: str) -> Path:
-        digest = hashlib.sha256(f"{model}@{ref}".encode()).hexdigest()[:16]
-        return self.folder / "refs" / f"{_stem(model)}.{digest}.{variant}"
-
-    def _unusable(self, error: OSError) -> ConfigurationError:
-        return ConfigurationError(
-            f"Cannot write to the home folder {self.folder}: {error.strerror}. "
-            "Choose another with --home."
-        )
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ConfigurationError(
+                f"Cannot write to the home folder {self.folder}: {error.strerror}. "
+                "Put that right, or choose another with --home."
+            ) from error
 
 
 def clear_partial_files_beside(artifact: Path) -> None:
     """Remove what killed jobs left. What a live one is writing stays."""
-    with suppress(OSError):  # a read-only home may still hold good artifacts
+    with suppress(OSError):  # whatever needs to write there will say why it cannot
         if artifact.parent.is_dir():
             Staging(artifact).close()
-
-
-def _stem(model: str) -> str:
-    return slugify(slugify(model)[-96:])

@@ -1,58 +1,135 @@
-"""The stages in order: from a model's name to a service that has proved itself."""
+"""A pending submission's stages, in order. Any of them can be run again."""
 
-from dataclasses import dataclass
-from typing import Protocol
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
-from paddock.jobs.deploy import deploy
-from paddock.jobs.home import Home
-from paddock.jobs.prepare import PreparedModel, Recipe, prepare
-from paddock.jobs.stress_check import StressReport, Workload, stress_check
-from paddock.runtimes.protocol import Runtime, Service
-from paddock.spec.deployment import EngineOptions, ModelInfo, ReplicaSpec
-from paddock.spec.preparation import Progress
+from sqlalchemy.orm import Session
+
+from paddock.db.database import DatabaseUnavailableError
+from paddock.db.submissions import find, set_status, status_reason
+from paddock.db.tables import SubmissionRow
+from paddock.errors import InvalidRequestError, PaddockError, StageError, UnavailableError
+from paddock.fleet.deployment import Deployment
+from paddock.jobs import stress_check
+from paddock.jobs.background import Background
+from paddock.jobs.deploy import deployment_of, read_template
+from paddock.jobs.journal import Journal
+from paddock.jobs.mirror import Mirror
+from paddock.jobs.site import Site
+from paddock.jobs.storing import STORING_STAGES, store_model
+from paddock.jobs.sweeper import submission_lease
+from paddock.jobs.workload import Workload
+from paddock.spec.deployment import ModelInfo
+
+Result = TypeVar("Result")
+
+STAGES = (*STORING_STAGES, "template", "deploy", "stress_check")
+REWARD = "reward"  # the purpose of an unlisted submission that picks among candidates
 
 
-class StageObserver(Protocol):
-    def preparing(self, model: str) -> None: ...
-
-    def progress(self, progress: Progress) -> None: ...
-
-    def prepared(self, model: PreparedModel) -> None: ...
-
-    def deployed(self, name: str, info: ModelInfo) -> None: ...
-
-    def stress_checked(self, report: StressReport) -> None: ...
-
-
-@dataclass(frozen=True)
 class Pipeline:
-    runtime: Runtime
-    home: Home
-    engine: EngineOptions
-    stress_requests: int
-    observer: StageObserver
+    def __init__(self, site: Site, mirror: Mirror, background: Background, id: str) -> None:
+        self._site = site
+        self._mirror = mirror
+        self._background = background
+        self._journal = Journal(site, id, submission_lease(id))
+        self._id = id
 
-    async def bring_up(self, name: str, recipe: Recipe) -> Service:
-        """Failure or cancellation leaves no replica and no partial file."""
-        observer = self.observer
-        observer.preparing(recipe.model)
+    async def run(self) -> None:
+        """Ends with the submission deployed or failed. Otherwise it is left to be resumed."""
+        async with self._site.leases.hold(submission_lease(self._id), wait=False):
+            try:
+                with self._site.fleet.traffic.live.hold():
+                    await self._run_stages()
+            except DatabaseUnavailableError:
+                raise
+            except PaddockError as error:
+                reason = error.message
+                await self._journal.fail(error, lambda s, row: set_status(s, row, "failed", reason))
+                await self._site.db.erase_deleted()
+
+    async def _run_stages(self) -> None:
+        row = await self._site.db.read(self._check_reward_model)
+        if row.prepared is None and row.spec["remote"] is None:
+            await self._persist("download", lambda: store_model(self._site, self._journal))
+        deployment = await self._persist("template", self._template)
         try:
-            prepared = await prepare(self.runtime, recipe, self.home.folder, observer.progress)
+            await self._persist("deploy", lambda: self._deploy(deployment, row.purpose))
+            with deployment.residence.in_use():
+                await self._persist("stress_check", lambda: self._stress_check(deployment))
+                await self._mirror.enter(deployment, lambda: self._journal.write(self._succeed))
         finally:
-            self.home.clear_partial_files()
-        observer.prepared(prepared)
+            if self._site.fleet.get(self._id) is not deployment:
+                await deployment.residence.close()
 
-        spec = ReplicaSpec(name=name, artifact=prepared.artifact, engine=self.engine)
-        service = await deploy(self.runtime, spec)
-        try:
-            observer.deployed(name, service.latest_status.info)
-            if self.stress_requests:
-                report = await stress_check(
-                    service, Workload(), self.stress_requests, observer.progress
-                )
-                observer.stress_checked(report)
-                report.raise_on_failure()
-        except BaseException:
-            await service.close()
-            raise
-        return service
+    async def _persist(self, stage: str, work: Callable[[], Awaitable[Result]]) -> Result:
+        while True:
+            try:
+                async with self._journal.attempt(stage):
+                    return await work()
+            except DatabaseUnavailableError:
+                raise
+            except UnavailableError as error:
+                if (delay := await self._journal.postpone(error)) is None:
+                    raise
+            await asyncio.sleep(delay)
+
+    def _check_reward_model(self, session: Session) -> SubmissionRow:
+        row = find(session, self._id)
+        if row.reward_id and (reward := find(session, row.reward_id)).status != "deployed":
+            raise StageError(f"Its reward model could not be deployed. {status_reason(reward)}")
+        return row
+
+    async def _template(self) -> Deployment:
+        template = await read_template(self._site, self._id)
+        await self._mirror.refresh()  # for the reward model
+        deployment = deployment_of(self._site, template)
+        await self._journal.log(self._site.runtime.describe(template.spec).strip(), level="DEBUG")
+        await self._journal.finish()
+        return deployment
+
+    async def _deploy(self, deployment: Deployment, purpose: str | None) -> None:
+        async with self._journal.hearing() as waiting:
+            status = (await deployment.residence.load(waiting)).latest_status
+        info = status.info
+        _check_kind(deployment.model_repo, info, purpose)
+        if deployment.listing.listed:
+            deployment.submission.fitted_to(info)  # raises if its limits cannot fit
+        await deployment.load()
+        await self._journal.log(
+            f"replica: {info.device}, context {info.max_context:,} tokens, "
+            f"KV cache {info.kv_capacity_tokens:,} tokens"
+        )
+        await self._journal.log(*info.warnings, level="WARNING")
+        dump = status.model_dump(mode="json")
+        await self._journal.finish(lambda _, row: setattr(row, "replica_status", dump))
+
+    async def _stress_check(self, deployment: Deployment) -> None:
+        settings, journal = self._site.settings, self._journal
+        if not (settings.stress_requests and deployment.listing.listed):
+            return await journal.finish(status="skipped")
+        workload = Workload(deployment.backend, deployment.reward_backend, deployment.recipe)
+        report = await stress_check.stress_check(workload, settings.stress_requests, journal.report)
+        results = {"stress_check": report.model_dump(mode="json")}
+        await journal.write(lambda _, row: setattr(row, "results", row.results | results))
+        await journal.log(*stress_check.summary(report))
+        stress_check.require_pass(report, settings.max_latency)
+        return await journal.finish()
+
+    def _succeed(self, session: Session, row: SubmissionRow) -> None:
+        row.proven = True
+        set_status(session, row, "deployed", "It passed every stage.")
+        if row.listed and self._site.settings.evaluate:
+            self._background.schedule_automatic(session, row.id)
+
+
+def _check_kind(model: str, info: ModelInfo, purpose: str | None) -> None:
+    if purpose == REWARD and not info.labels:
+        raise InvalidRequestError(
+            f"{model} is a {info.architecture}, and a reward model must be a sequence classifier."
+        )
+    if purpose != REWARD and info.labels:
+        raise InvalidRequestError(
+            f"{model} is a sequence classifier, which cannot chat. Name it as a `reward_model`."
+        )

@@ -1,55 +1,89 @@
-"""The prepare stage: download and quantize as one job, or find that it has been done."""
+"""The job that downloads, quantizes and uploads, as its caller sees it."""
 
 from pathlib import Path
+from typing import NamedTuple, Self
 
-from paddock.runtimes.protocol import Job, Runtime
+from pydantic import Field
+
+from paddock.runtimes.protocol import Job
 from paddock.settings import Settings
 from paddock.spec.base import Record
-from paddock.spec.preparation import Fidelity, Quantization, ReportProgress
+from paddock.spec.preparation import Fidelity, Progress
+from paddock.spec.submission import Submission
+from paddock.spec.variants import ArtifactBackend, BuildOptions, StoredQuantization
 
 
-class Recipe(Record):
+class Wanted(Record):
     model: str  # a Hub id, a checkpoint's folder or an artifact's folder
     revision: str | None = None
-    quantization: Quantization = "q8"
-    max_kl: float | None = None
-    threads: int | None = None
-
-    @classmethod
-    def of(cls, model: str, settings: Settings) -> "Recipe":
-        return cls(model=model, **settings.model_dump(include=set(cls.model_fields) - {"model"}))
+    token: str | None = Field(default=None, repr=False)
+    options: BuildOptions = BuildOptions()
 
 
-class PrepareOrder(Record):
-    recipe: Recipe
-    folder: Path  # the home; for `export`, the artifact's own folder
+class PrepareOrder(Wanted):
+    upload: str | None = None  # the key in the store of a folder to use; `model` is then its name
+    store: str
+    node_folder: Path
+
+
+class ExportOrder(Wanted):
+    out: Path
 
 
 class PreparedModel(Record):
-    artifact: Path
+    artifact: str  # its key in the store, or the folder that it was exported to
     source: str
     revision: str
     architecture: str
     parameters: int
-    quantization: Quantization
+    backend: ArtifactBackend
+    quantization: StoredQuantization
     artifact_bytes: int
-    fidelity: Fidelity
+    fidelity: Fidelity | None
+    reason: str  # for the backend
     reused: bool
 
+    def summary(self) -> list[str]:
+        lines = [
+            f"artifact: {'reused' if self.reused else 'wrote'} {self.artifact} "
+            f"({self.quantization}, {self.artifact_bytes / 1e6:,.1f} MB)",
+            f"backend: {self.backend}, because {self.reason}",
+        ]
+        if (fidelity := self.fidelity) is not None:
+            lines.append(
+                f"fidelity: mean KL {fidelity.mean_kl:.4f}, "
+                f"top-1 agreement {fidelity.top1_agreement:.1%}, "
+                f"perplexity ratio {fidelity.perplexity_ratio:.4f}, over {fidelity.tokens:,} tokens"
+            )
+        return lines
 
-_INTO_HOME = Job("paddock.jobs.build:build_in_home", PrepareOrder, PreparedModel)
-_INTO_FOLDER = Job("paddock.jobs.build:build_in_folder", PrepareOrder, PreparedModel)
+
+class Milestone(NamedTuple):
+    """The job begins another stage. That travels as progress, its only word before its end."""
+
+    stage: str
+    key: str  # of the artifact, so that one which a killed job leaves behind is known
+
+    def to_progress(self) -> Progress:
+        return Progress(task=f"begin {self.stage} {self.key}", done=0, total=0)
+
+    @classmethod
+    def of(cls, progress: Progress) -> Self | None:
+        first, *rest = progress.task.split()
+        return cls(*rest) if first == "begin" else None
 
 
-async def prepare(
-    runtime: Runtime, recipe: Recipe, home: Path, progress: ReportProgress
-) -> PreparedModel:
-    """See that the home has an intact artifact of the model."""
-    return await runtime.run_job(_INTO_HOME, PrepareOrder(recipe=recipe, folder=home), progress)
+PREPARE = Job("paddock.jobs.build:build_into_store", PrepareOrder, PreparedModel)
+EXPORT = Job("paddock.jobs.build:build_into_folder", ExportOrder, PreparedModel)
 
 
-async def export(
-    runtime: Runtime, recipe: Recipe, out: Path, progress: ReportProgress
-) -> PreparedModel:
-    """Write a new artifact to a folder of the user's."""
-    return await runtime.run_job(_INTO_FOLDER, PrepareOrder(recipe=recipe, folder=out), progress)
+def build_options(settings: Settings, submission: Submission | None = None) -> BuildOptions:
+    """The submission's choices, and the server's where it made none."""
+    return BuildOptions(
+        backend=(submission.backend if submission else None) or settings.backend,
+        quantization=(submission.quantization if submission else None) or settings.quantization,
+        devices=settings.devices,
+        deterministic=settings.deterministic,
+        max_kl=settings.max_kl,
+        threads=settings.threads,
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-_MAX_PROBLEMS = 5
+_MAX_PROBLEMS = 30
 _MAX_PLACE_LENGTH = 120
 _MAX_TEXT_LENGTH = 300
 _PLAINER = {

@@ -6,12 +6,14 @@ from typing import Any, Literal
 from paddock.spec.base import Record
 from paddock.spec.character import Formatter, GenerationParams
 from paddock.spec.deployment import RemoteModel
+from paddock.spec.openai_defaults import OpenAIDefaults
 from paddock.spec.placement import Autoscaling, Resources
 from paddock.spec.preparation import Fidelity, Progress
+from paddock.spec.prompt_format import PromptFormat
 
 Status = Literal["pending", "deployed", "failed", "inactive", "torndown"]
 StageStatus = Literal["waiting", "running", "done", "skipped", "failed"]
-LogLevel = Literal["INFO", "WARNING", "ERROR"]
+LogLevel = Literal["DEBUG", "INFO", "WARNING", "ERROR"]
 
 
 class StatusChange(Record):
@@ -67,38 +69,45 @@ class TargetThroughput(Record):
     throughput: float | None  # None: even one request at a time is slower than the target
 
 
-class SubmissionRecord(Record):
-    """What has not been measured is None. A blend has no model, so most of its fields are None."""
-
+class SubmissionSummary(Record):
     submission_id: str
     developer_uid: str
-    is_internal_developer: bool
     timestamp: datetime
-    us_pacific_date: date
     submission_type: Literal["basic", "blend"]
-    ranking_group: Literal["single", "blended"]
     display_name: str
+    model_repo: str | None
     status: Status
     status_reason: str
-    status_history: tuple[StatusChange, ...]
     pinned: bool
     aliases: tuple[str, ...]
+
+
+class SubmissionRecord(SubmissionSummary):
+    """What has not been measured is None. A blend has no model, so most of its fields are None."""
+
+    is_internal_developer: bool
+    us_pacific_date: date
+    ranking_group: Literal["single", "blended"]
+    status_history: tuple[StatusChange, ...]
 
     model_name: str | None = None
     arena: str | None = None
     submissions: tuple[str, ...] | None = None  # a blend's members
-    model_repo: str | None = None
     revision: str | None = None  # once downloaded, the commit or the folder's hash
     upload: str | None = None
     remote: RemoteModel | None = None
     quantization: str | None = None
     backend: str | None = None
     reward_model: str | None = None
+    reward_submission_id: str | None = None  # of the unlisted one that runs it
     generation_params: GenerationParams | None = None
     formatter: Formatter | None = None
     reward_formatter: Formatter | None = None
     resources: Resources | None = None
     autoscaling: Autoscaling | None = None
+    max_context: int | None = None
+    prompt_format: PromptFormat | None = None
+    openai_defaults: OpenAIDefaults | None = None
 
     language_model: str | None = None
     model_group: str | None = None

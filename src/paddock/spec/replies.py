@@ -3,6 +3,7 @@
 from typing import Literal
 
 from paddock.spec.base import Record
+from paddock.spec.character import CandidateReply, CharacterReply
 from paddock.spec.decisions import Decision
 
 
@@ -26,9 +27,10 @@ class SharedDecisions(Record):
 
 class ModelHealth(Record):
     id: str
+    loaded: bool = True
     model_repo: str
     architecture: str
-    parameters: int
+    parameters: int | None
     quantization: str
     device: str
     reserved_gib: float
@@ -61,3 +63,13 @@ class ModelCard(Record):
     owned_by: str = "paddock"
     root: str  # the deployment that the name leads to
     max_model_len: int
+
+
+class Submitted(Record):
+    submission_id: str
+
+
+class ChatReply(CharacterReply):
+    submission_id: str  # of the model that answered: in a blend, the member
+    model_name: str
+    candidates: tuple[CandidateReply, ...] = ()  # on request

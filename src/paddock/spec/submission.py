@@ -1,5 +1,7 @@
 """What a developer submits."""
 
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -8,15 +10,20 @@ from pydantic import (
     Field,
     SecretStr,
     StringConstraints,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
+from paddock.errors import InvalidRequestError
 from paddock.spec.base import Record
 from paddock.spec.character import Recipe
-from paddock.spec.deployment import BackendChoice, RemoteModel
+from paddock.spec.deployment import BackendChoice, ModelInfo, RemoteModel
+from paddock.spec.openai_defaults import OpenAIDefaults
 from paddock.spec.placement import Autoscaling, Resources
 from paddock.spec.preparation import Quantization
+from paddock.spec.problems import describe_problems
+from paddock.spec.prompt_format import PromptFormat
 
 DEFAULT_REWARD_MODEL = "default"
 DEFAULT_ARENA = "default"
@@ -38,10 +45,7 @@ class Submission(Recipe):
     revision: Name | None = None
     model_name: Name | None = None
     hf_auth_token: SecretStr | None = Field(
-        default=None,
-        max_length=4096,
-        exclude=True,
-        validation_alias=AliasChoices("hf_auth_token", "hf_token"),
+        default=None, exclude=True, validation_alias=AliasChoices("hf_auth_token", "hf_token")
     )
     upload: str | None = Field(default=None, pattern=r"^upload-[0-9a-f]{32}$")
     remote: RemoteModel | None = None
@@ -53,6 +57,10 @@ class Submission(Recipe):
     resources: Resources = Resources()
     autoscaling: Autoscaling = Autoscaling()
     arena: ArenaName | None = DEFAULT_ARENA
+    max_context: int | None = Field(default=None, ge=2, le=1 << 24)  # --max-context beats it
+    # On the /v1 routes, these replace the chat template and OpenAI's defaults.
+    prompt_format: PromptFormat | None = None
+    openai_defaults: OpenAIDefaults | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -60,6 +68,14 @@ class Submission(Recipe):
         if isinstance(given, dict) and isinstance(given.get("remote"), dict):
             return given | {"remote": {"model": given.get("model_repo")} | given["remote"]}
         return given
+
+    @field_validator("hf_auth_token")
+    @classmethod
+    def _check_token(cls, token: SecretStr | None) -> SecretStr | None:
+        text = token.get_secret_value().strip() if token else ""
+        if not re.fullmatch(r"[!-~]{0,4096}", text):
+            raise ValueError("The token holds a space or an odd character. Copy it again")
+        return SecretStr(text) if text else None
 
     @field_validator("reward_model", mode="before")
     @classmethod
@@ -75,6 +91,22 @@ class Submission(Recipe):
         if self.remote is not None and (self.upload or self.revision or self.quantization):
             raise ValueError("A `remote` model has no `upload`, `revision` or `quantization`")
         return self
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> Self:
+        """Raises `InvalidRequestError`, naming every problem."""
+        try:
+            return cls.model_validate(dict(fields))
+        except ValidationError as error:
+            message, param = describe_problems(error.errors())
+            raise InvalidRequestError(message, param=param) from None
+
+    def fitted_to(self, info: ModelInfo) -> Self:
+        """With both token limits set: those left unset shrink to fit the model and its cache."""
+        given = self.generation_params
+        room = min(info.max_context, info.kv_capacity_tokens or info.max_context)
+        asked = (given.max_input_tokens or 1) + (given.max_output_tokens or 1)
+        return self.fitted(room if asked <= room else info.max_context)
 
     def dump_with_secrets(self) -> dict[str, Any]:
         """For the request that submits it alone."""

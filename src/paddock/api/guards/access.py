@@ -8,34 +8,57 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from paddock.db.keys import Keys
 from paddock.errors import ForbiddenError, UnauthorizedError
+from paddock.spec.people import OPERATOR, Caller
 
 OPEN_PATHS = frozenset({"/health", "/ready"})
+_STRANGER = Caller(user="stranger", role="client")  # on an open path
+
+
+def caller_of(scope: Scope) -> Caller:
+    caller: Caller = scope["paddock.caller"]
+    return caller
 
 
 class Access:
-    def __init__(self, app: ASGIApp, api_key: str | None) -> None:
+    """Without the operator's key, the server is this machine's alone and everyone is its admin."""
+
+    def __init__(self, app: ASGIApp, api_key: str | None, keys: Keys) -> None:
         self._app = app
         self._key_digest = None if api_key is None else _digest(api_key.encode())
+        self._keys = keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["paddock.caller"] = self._identify(scope)
+        await self._app(scope, receive, send)
+
+    def _identify(self, scope: Scope) -> Caller:
         headers = Headers(scope=scope)
         if self._key_digest is None:
             _require_local_caller(headers)
-        elif scope["path"] not in OPEN_PATHS:
-            _require_key(headers, self._key_digest)
-        await self._app(scope, receive, send)
+            return OPERATOR
+        if scope["path"] in OPEN_PATHS:
+            return _STRANGER
+        key = _bearer_key(headers)
+        if hmac.compare_digest(_digest(key), self._key_digest):
+            return OPERATOR
+        if (caller := self._keys.identify(key)) is None:
+            raise UnauthorizedError(
+                "The API key is wrong, or has been revoked. Use the one in the server's "
+                "--api-key-file, or one from `paddock keys create`."
+            )
+        return caller
 
 
-def _require_key(headers: Headers, key_digest: bytes) -> None:
+def _bearer_key(headers: Headers) -> bytes:
     scheme, _, key = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise UnauthorizedError(
             "This server needs an API key. Send it as `Authorization: Bearer KEY`, "
             "or set PADDOCK_API_KEY for Paddock's own commands."
         )
-    if not hmac.compare_digest(_digest(key.strip(" ").encode("latin-1")), key_digest):
-        raise UnauthorizedError("The API key is wrong. Use the one in the server's --api-key-file.")
+    return key.strip(" ").encode("latin-1")
 
 
 def _digest(key: bytes) -> bytes:

@@ -15,6 +15,7 @@ else:
     from backports import zstd
 
 _GZIP = 16 + zlib.MAX_WBITS
+UPLOAD_PATH = "/uploads"  # its route reads the body as it comes, within a quota
 
 
 class BoundedBody:
@@ -26,6 +27,9 @@ class BoundedBody:
         self._free_bytes = max_held_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] == UPLOAD_PATH:
+            await self._app(scope, receive, send)
+            return
         headers = Headers(scope=scope)
         self._check_size(int(headers.get("content-length", 0)))
         held = 0

@@ -5,6 +5,7 @@ import asyncio
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from paddock.api.exchange import CLIENT_LEFT, Exchange
+from paddock.api.guards.body import UPLOAD_PATH
 
 
 class CancelOnDisconnect:
@@ -14,6 +15,9 @@ class CancelOnDisconnect:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] == UPLOAD_PATH:  # reading its body is how it learns of a disconnect
+            await self._app(scope, receive, send)
+            return
         inbox: asyncio.Queue[Message] = asyncio.Queue()
         inbox.put_nowait(await receive())
         # A timeout is asyncio's cancel scope. It cancels once, so clean-up code may still await.

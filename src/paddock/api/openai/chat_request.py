@@ -8,6 +8,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from paddock.api.openai.messages import ChatMessage
 from paddock.api.openai.parameters import Parameters
 from paddock.api.openai.structured import FunctionTool, ResponseFormat
+from paddock.spec.prompt_format import PromptFormat
 from paddock.spec.requests import MAX_TOP_LOGPROBS, ChatPrompt, GenerateRequest
 
 MAX_MESSAGES = 4096
@@ -61,7 +62,7 @@ class ChatRequest(Parameters):
     def _forced_tool(self) -> str | None:
         return None if isinstance(self.tool_choice, str) else self.tool_choice.function.name
 
-    def to_request(self) -> GenerateRequest:
+    def to_request(self, prompt_format: PromptFormat | None = None) -> GenerateRequest:
         prompt = ChatPrompt(
             messages=tuple(message.to_message() for message in self.messages),
             tools=tuple(tool.to_tool() for tool in self.tools),
@@ -69,6 +70,7 @@ class ChatRequest(Parameters):
             forced_tool=self._forced_tool,
             parallel_tool_calls=self.parallel_tool_calls,
             template_options=self.chat_template_kwargs,
+            prompt_format=prompt_format,
         )
         return GenerateRequest(
             prompt=prompt,

@@ -1,11 +1,12 @@
 """The parameters that chat and completion requests share."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, field_validator
 
 from paddock.api.openai.fields import Fields
+from paddock.spec.openai_defaults import OpenAIDefaults
 from paddock.spec.requests import MAX_CANDIDATES
 from paddock.spec.sampling import Sampling
 
@@ -65,6 +66,12 @@ class Parameters(Fields, Sampling):
         if isinstance(biases, dict) and len(biases) > MAX_LOGIT_BIASES:
             raise ValueError(f"At most {MAX_LOGIT_BIASES} tokens may have a bias")
         return biases
+
+    def with_defaults(self, defaults: OpenAIDefaults | None) -> Self:
+        if defaults is None:
+            return self
+        unset = defaults.model_dump(exclude_none=True, exclude=self.model_fields_set)
+        return self.model_copy(update=unset | {"stop": [*self.stop, *defaults.stop]})
 
     def common_fields(self) -> dict[str, Any]:
         """Those of a `GenerateRequest` that mean the same on both routes."""

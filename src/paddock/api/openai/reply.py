@@ -9,13 +9,13 @@ from pydantic_core import to_json
 
 from paddock.api.event_stream import EventStream, event
 from paddock.api.exchange import Exchange
-from paddock.api.generation import Generation
+from paddock.api.generation import Answer
 from paddock.api.openai.choices import ChoiceFormat, Json
 from paddock.api.openai.parameters import Parameters
 from paddock.spec.events import Delta, ToolCallDelta
 
 
-async def reply(generation: Generation, wording: ChoiceFormat, asked: Parameters) -> Response:
+async def reply(generation: Answer, wording: ChoiceFormat, asked: Parameters) -> Response:
     envelope = {
         "id": f"{wording.id_prefix}-{secrets.token_hex(12)}",
         "object": wording.chunk_object if asked.stream else wording.object,
@@ -36,7 +36,7 @@ async def reply(generation: Generation, wording: ChoiceFormat, asked: Parameters
 
 
 async def _chunks(
-    generation: Generation, wording: ChoiceFormat, envelope: Json, include_usage: bool
+    generation: Answer, wording: ChoiceFormat, envelope: Json, include_usage: bool
 ) -> AsyncGenerator[bytes, None]:
     if include_usage:
         envelope = envelope | {"usage": None}

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 
 from paddock.api.generation import Generation
+from paddock.api.openai.character import CHARACTER_SUFFIX, CharacterTurn
 from paddock.api.openai.chat_request import ChatRequest
 from paddock.api.openai.choices import ChatChoices, TextChoices
 from paddock.api.openai.completion_request import CompletionRequest
@@ -14,17 +15,29 @@ router = APIRouter(tags=["OpenAI"], route_class=JsonRoute)
 
 @router.post("/v1/chat/completions")
 async def create_chat_completion(body: ChatRequest, context: RequestContext) -> Response:
-    """Answers a conversation, formatted by the model's chat template."""
-    generation = Generation(context.resolve(body.model), [body.to_request()], context.exchange)
+    """Answers a conversation, by the chat template, or for `ID:character` by its whole recipe."""
+    if body.model and body.model.endswith(CHARACTER_SUFFIX):
+        deployment = context.resolve(body.model.removesuffix(CHARACTER_SUFFIX))
+        turn = CharacterTurn.of(body, deployment, context.exchange)
+        return await reply(turn, ChatChoices(logprobs=False), body)
+    deployment = context.resolve(body.model)
+    filled = body.with_defaults(deployment.submission.openai_defaults)
+    generation = Generation(
+        deployment,
+        [filled.to_request(deployment.submission.prompt_format)],
+        context.exchange,
+        shrink_to_fit=not (body.max_tokens or body.max_completion_tokens),
+    )
     return await reply(generation, ChatChoices(logprobs=body.logprobs), body)
 
 
 @router.post("/v1/completions")
 async def create_completion(body: CompletionRequest, context: RequestContext) -> Response:
     """Continues raw text or token ids."""
+    deployment = context.resolve(body.model)
     generation = Generation(
-        context.resolve(body.model),
-        body.to_requests(),
+        deployment,
+        body.with_defaults(deployment.submission.openai_defaults).to_requests(),
         context.exchange,
         shrink_to_fit="max_tokens" not in body.model_fields_set,
     )

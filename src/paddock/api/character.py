@@ -1,0 +1,74 @@
+"""Character chat under a submission's own recipe."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from paddock.api.event_stream import EventStream, event
+from paddock.api.exchange import Exchange
+from paddock.api.routing import JsonRoute, RequestContext
+from paddock.fleet.deployment import Deployment
+from paddock.serving.best_of import ReplyEvent, stream_reply
+from paddock.spec.character import CharacterReply, Conversation
+from paddock.spec.events import Delta, Started
+from paddock.spec.replies import ChatReply
+
+router = APIRouter(tags=["Submissions"], route_class=JsonRoute)
+
+
+class Turn(Conversation):
+    stream: bool = False
+    include_candidates: bool = False
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
+
+
+@router.post("/models/{id:path}/chat", response_model=ChatReply)
+async def chat(id: str, body: Turn, context: RequestContext) -> Response | ChatReply:
+    """The best of the model's candidates. A stream has `{"text"}` events, and then the reply."""
+    deployment = context.resolve(id)
+    conversation = Conversation(**{name: getattr(body, name) for name in Conversation.model_fields})
+    events = answer(deployment, conversation, body.seed, context.exchange)
+    if body.stream:
+        return EventStream(_chunks(events, deployment, body))
+    async with aclosing(events):
+        replies = [each async for each in events if isinstance(each, CharacterReply)]
+    return _named(replies[0], deployment, body)
+
+
+async def answer(
+    deployment: Deployment, conversation: Conversation, seed: int | None, exchange: Exchange
+) -> AsyncGenerator[ReplyEvent, None]:
+    """A live request, from its admission to the count of its tokens."""
+    backend, reward_model, recipe = deployment.backend, deployment.reward_backend, deployment.recipe
+    with deployment.admit():
+        async with aclosing(
+            stream_reply(backend, reward_model, recipe, conversation, seed)
+        ) as events:
+            async for each in events:
+                if isinstance(each, CharacterReply):
+                    exchange.prompt_tokens = each.input_tokens
+                    exchange.cached_tokens = each.cached_tokens
+                    exchange.completion_tokens = each.output_tokens
+                yield each
+
+
+async def _chunks(
+    events: AsyncGenerator[ReplyEvent, None], deployment: Deployment, asked: Turn
+) -> AsyncGenerator[bytes, None]:
+    async with aclosing(events):
+        async for each in events:
+            if isinstance(each, Started):
+                yield b""  # lets the headers go
+            elif not isinstance(each, Delta):
+                yield event(_named(each, deployment, asked))
+            elif each.text:
+                yield event({"text": each.text})
+    yield b"data: [DONE]\n\n"
+
+
+def _named(reply: CharacterReply, deployment: Deployment, asked: Turn) -> ChatReply:
+    fields = dict(reply) | ({} if asked.include_candidates else {"candidates": ()})
+    name = deployment.submission.model_name or deployment.name
+    return ChatReply(**fields, submission_id=deployment.name, model_name=name)

@@ -1,0 +1,48 @@
+"""The model name `ID:character`: a submission's whole recipe, behind OpenAI's chat route."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from typing import Self
+
+from paddock.api.character import answer
+from paddock.api.exchange import Exchange
+from paddock.api.generation import NumberedDeltas
+from paddock.api.openai.chat_request import ChatRequest
+from paddock.errors import InvalidRequestError
+from paddock.fleet.deployment import Deployment
+from paddock.serving.best_of import ReplyEvent
+from paddock.serving.messages import conversation_of
+from paddock.spec.events import Delta
+
+CHARACTER_SUFFIX = ":character"
+_ALLOWED = {"model", "messages", "stream", "stream_options", "seed"}
+
+
+@dataclass(frozen=True, slots=True)
+class CharacterTurn:
+    deployment: Deployment
+    exchange: Exchange
+    events: AsyncGenerator[ReplyEvent, None]
+    choices: int = 1
+
+    @classmethod
+    def of(cls, body: ChatRequest, deployment: Deployment, exchange: Exchange) -> Self:
+        for name, field in ChatRequest.model_fields.items():
+            if name not in _ALLOWED and getattr(body, name) != field.default:
+                raise InvalidRequestError(
+                    f"With {CHARACTER_SUFFIX} the submission's own parameters apply, so `{name}` "
+                    f"cannot. Leave it out, or drop {CHARACTER_SUFFIX} from the model's name.",
+                    param=name,
+                )
+        conversation = conversation_of([message.to_message() for message in body.messages])
+        events = answer(deployment, conversation, body.seed, exchange)
+        return cls(deployment, exchange, events)
+
+    @asynccontextmanager
+    async def run(self) -> AsyncIterator[NumberedDeltas]:
+        async with aclosing(self.events):
+            await anext(self.events)  # any refusal comes before `Started`
+            deltas = ((0, each) async for each in self.events if isinstance(each, Delta))
+            async with aclosing(deltas):
+                yield deltas

@@ -1,0 +1,121 @@
+"""Submitting models, reading their records, and their lifecycle."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends, Query, Request
+
+from paddock.api.routing import Context, JsonRoute, RequestContext
+from paddock.errors import MethodNotAllowedError
+from paddock.spec.base import Record
+from paddock.spec.records import Status, SubmissionRecord, SubmissionSummary
+from paddock.spec.replies import Submitted
+from paddock.spec.submission import Blend, Name, Submission
+
+router = APIRouter(tags=["Submissions"], route_class=JsonRoute)
+
+
+async def _not_a_link(request: Request) -> None:
+    """Older clients change things by GET. A link or an image cannot send this header."""
+    scheme = request.headers.get("authorization", "").partition(" ")[0]
+    if scheme.lower() != "bearer":
+        raise MethodNotAllowedError("Use POST. A GET here needs `Authorization: Bearer KEY`.")
+
+
+BY_GET: dict[str, Any] = {"dependencies": [Depends(_not_a_link)], "include_in_schema": False}
+
+
+class Promotion(Record):
+    alias: Name
+
+
+@router.post("/models/submit")
+async def submit(body: Submission, context: RequestContext) -> Submitted:
+    """Starts the pipeline. The record shows how it goes."""
+    return Submitted(submission_id=await context.platform.submissions.submit(body, context.caller))
+
+
+@router.post("/models/submit_blend")
+async def submit_blend(body: Blend, context: RequestContext) -> Submitted:
+    id = await context.platform.submissions.submit_blend(body, context.caller)
+    return Submitted(submission_id=id)
+
+
+@router.get("/models", include_in_schema=False)
+@router.get("/models/")
+async def list_statuses(context: RequestContext) -> dict[str, Status]:
+    """Each submission's status, by id."""
+    return {each.submission_id: each.status for each in await list_summaries(context)}
+
+
+@router.get("/models/summaries")
+async def list_summaries(context: RequestContext) -> list[SubmissionSummary]:
+    context.caller.require("developer", "list submissions")
+    return await context.platform.records.summaries()
+
+
+@router.get("/models/{id}")
+async def get_record(
+    id: str, context: RequestContext, logs_after: Annotated[int, Query(ge=0, lt=2**63)] = 0
+) -> SubmissionRecord:
+    """With `logs_after`, it has only the log entries after the one of that number."""
+    context.caller.require("developer", "read a submission")
+    return await _record(context, context.fleet.roster.aliases.get(id, id), logs_after)
+
+
+@router.post("/models/{id}/resubmit")
+async def resubmit(
+    id: str, context: RequestContext, changes: Annotated[dict[str, Any] | None, Body()] = None
+) -> Submitted:
+    """A new submission like this one. The body has the fields that differ, if any do."""
+    new_id = await context.platform.submissions.resubmit(id, changes or {}, context.caller)
+    return Submitted(submission_id=new_id)
+
+
+@router.get("/models/{id}/deactivate", **BY_GET)
+@router.post("/models/{id}/deactivate")
+async def deactivate(id: str, context: RequestContext) -> SubmissionRecord:
+    await context.platform.lifecycle.deactivate(id, context.caller)
+    return await _record(context, id)
+
+
+@router.get("/models/{id}/redeploy", **BY_GET)
+@router.post("/models/{id}/redeploy")
+async def redeploy(id: str, context: RequestContext) -> SubmissionRecord:
+    await context.platform.lifecycle.redeploy(id, context.caller)
+    return await _record(context, id)
+
+
+@router.get("/models/{id}/teardown", **BY_GET)
+@router.post("/models/{id}/teardown")
+async def teardown(id: str, context: RequestContext) -> SubmissionRecord:
+    await context.platform.lifecycle.teardown(id, context.caller)
+    return await _record(context, id)
+
+
+@router.post("/models/{id}/pin")
+async def pin(id: str, context: RequestContext) -> SubmissionRecord:
+    await context.platform.lifecycle.pin(id, context.caller)
+    return await _record(context, id)
+
+
+@router.post("/models/{id}/unpin")
+async def unpin(id: str, context: RequestContext) -> SubmissionRecord:
+    await context.platform.lifecycle.pin(id, context.caller, pinned=False)
+    return await _record(context, id)
+
+
+@router.post("/models/{id}/promote")
+async def promote(id: str, body: Promotion, context: RequestContext) -> SubmissionRecord:
+    """Loads the model, and then points the alias at it. Requests on the old one finish there."""
+    await context.platform.lifecycle.promote(body.alias, id, context.caller)
+    return await _record(context, id)
+
+
+@router.delete("/aliases/{alias}")
+async def remove_alias(alias: str, context: RequestContext) -> dict[str, str]:
+    await context.platform.lifecycle.remove_alias(alias, context.caller)
+    return {"removed": alias}
+
+
+async def _record(context: Context, id: str, logs_after: int = 0) -> SubmissionRecord:
+    return await context.platform.records.get(id, logs_after=logs_after)

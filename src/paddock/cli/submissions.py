@@ -1,0 +1,133 @@
+"""`paddock list`, `show` and `logs`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from paddock.cli import remote
+from paddock.cli.remote import AsJson, Id, Url, connect, show_json
+
+if TYPE_CHECKING:
+    from paddock.spec.records import Stage, SubmissionRecord
+
+_FACTS = (
+    *(
+        "display_name",
+        "developer_uid",
+        "model_repo",
+        "revision",
+        "submissions",
+        "aliases",
+        "pinned",
+    ),
+    *("model_architecture", "model_size", "backend", "quantization", "reward_model", "best_of"),
+    *("max_input_tokens", "max_output_tokens", "family_friendly_score", "num_battles"),
+    *("celo_rating", "ineligible_reason"),
+)
+
+
+def list_(
+    everything: Annotated[bool, typer.Option("--all", help="Include the torn down.")] = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the submissions."""
+    from paddock.cli.columns import tabulate
+
+    with connect(url) as client:
+        found = [each for each in client.submissions() if everything or each.status != "torndown"]
+    if as_json:
+        return show_json(found)
+    if not found:
+        return remote.show(
+            "There are no submissions. Make one with `paddock submit MODEL`.", err=True
+        )
+    rows = [
+        (
+            each.submission_id,
+            each.status + (", pinned" if each.pinned else ""),
+            each.developer_uid,
+            f"{each.timestamp.astimezone():%Y-%m-%d %H:%M}",
+            each.model_repo or "(blend)",
+            ", ".join(each.aliases),
+        )
+        for each in found
+    ]
+    header = ("id", "status", "owner", "submitted", "model", "aliases")
+    return remote.show(tabulate(header, rows, "<" * len(header)))
+
+
+def show(id: Id, url: Url = None, as_json: AsJson = False) -> None:
+    """Show a submission: its status, its stages and what has been measured."""
+    with connect(url) as client:
+        record = client.submission(id)
+    if as_json:
+        show_json(record)
+    else:
+        remote.show("\n\n".join(_sections(record)))
+
+
+def logs(
+    id: Id,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until its work ends.")] = False,
+    url: Url = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+) -> None:
+    """Print a submission's log."""
+    with connect(url) as client:
+        for record in client.follow(id, background=True) if follow else [client.submission(id)]:
+            for each in record.logs:
+                line = (
+                    f"{each.timestamp.astimezone():%Y-%m-%d %H:%M:%S} {each.level:<7} {each.entry}"
+                )
+                remote.show(each.model_dump_json(ensure_ascii=True) if as_json else line)
+
+
+COMMANDS = (list_, show, logs)
+
+
+def _sections(record: "SubmissionRecord") -> Iterator[str]:
+    from paddock.cli.columns import tabulate
+
+    yield f"{record.submission_id} is {record.status}. {record.status_reason}"
+    facts = {name: getattr(record, name) for name in _FACTS}
+    if record.fidelity is not None:
+        facts["fidelity"] = f"mean KL {record.fidelity.mean_kl:.4f}"
+    if (stress := record.stress_check) is not None and stress.percentiles is not None:
+        facts["stress_check"] = f"mean {stress.mean:.2f} s, p90 {stress.percentiles[90]:.2f} s"
+    if (target := record.throughput_at_target) is not None and target.throughput is not None:
+        facts["throughput"] = (
+            f"{target.throughput:.2f} requests a second within {target.latency:g} s"
+        )
+    known = {name: value for name, value in facts.items() if value not in (None, ())}
+    yield "\n".join(f"{name:<23}{_plain(value)}" for name, value in known.items())
+    if record.stages:
+        header = ("stage", "status", "attempts", "seconds", "")
+        yield tabulate(header, [_stage_cells(stage) for stage in record.stages], "<<>><")
+    if record.latencies:
+        header = ("batch size", "requests/s", "mean s", "p50 s", "p90 s")
+        rows = [
+            (
+                f"{each.batch_size}{' (disturbed)' * each.disturbed}",
+                *(f"{x:.2f}" for x in (each.throughput, each.latency_mean)),
+                *(f"{x:.2f}" for x in (each.latency_p50, each.latency_p90)),
+            )
+            for each in record.latencies
+        ]
+        yield tabulate(header, rows, "<>>>>")
+
+
+def _stage_cells(stage: "Stage") -> tuple[str, ...]:
+    progress = stage.progress if stage.status == "running" else None
+    note = f"{progress.done / progress.total:.0%}" if progress and progress.total else stage.error
+    seconds = "-" if stage.seconds is None else f"{stage.seconds:.1f}"
+    return stage.name, stage.status, str(stage.attempts), seconds, note or ""
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return ", ".join(value) if isinstance(value, tuple) else str(value)

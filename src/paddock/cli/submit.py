@@ -1,0 +1,95 @@
+"""`paddock submit`, `resubmit` and `blend`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from paddock.cli.fields import FIELD_FLAGS, fields_from
+from paddock.cli.options import with_flags
+from paddock.cli.remote import AsJson, Id, Url, connect, show, show_json
+from paddock.errors import InvalidRequestError, StageError
+
+if TYPE_CHECKING:
+    from paddock.client import Client
+
+Wait = Annotated[bool, typer.Option(help="Follow the pipeline, and fail if it does.")]
+
+_INTERRUPTED = 130
+
+
+@with_flags(FIELD_FLAGS)
+def submit(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A Hub id, or a folder to upload.")],
+    on_server: Annotated[
+        bool, typer.Option("--on-server", help="MODEL is a path on the server. Admins only.")
+    ] = False,
+    wait: Wait = True,
+    url: Url = None,
+    as_json: AsJson = False,
+    **flags: Any,
+) -> None:
+    """Submit a model to a running server, and follow it until it is deployed."""
+    from paddock.cli.narration import StageNarrator
+
+    fields = fields_from(flags)
+    with connect(url) as client:
+        with StageNarrator(stderr=True) as narrator:
+            source = model if on_server or "remote" in fields else _hub_id_or_folder(model)
+            id = client.submit(source, progress=narrator.progress, **fields)
+        report(client, id, wait=wait, as_json=as_json)
+
+
+@with_flags(FIELD_FLAGS)
+def resubmit(
+    id: Id, wait: Wait = True, url: Url = None, as_json: AsJson = False, **flags: Any
+) -> None:
+    """Submit a model again with some fields changed. It keeps its weights."""
+    with connect(url) as client:
+        report(client, client.resubmit(id, **fields_from(flags)), wait=wait, as_json=as_json)
+
+
+def blend(
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="Two or more deployed models.")],
+    name: Annotated[str | None, typer.Option(help="What the leaderboard calls it.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Submit a blend, which answers each turn from one of its members at random."""
+    with connect(url) as client:
+        report(client, client.submit_blend(ids, model_name=name), wait=False, as_json=as_json)
+
+
+def report(client: "Client", id: str, *, wait: bool, as_json: bool) -> None:
+    """Progress goes to standard error, so that standard output is the id or the record alone."""
+    from paddock.cli.narration import StageNarrator
+
+    if not as_json:
+        show(id)
+    try:
+        with StageNarrator(stderr=True) as narrator:
+            for record in client.follow(id) if wait else ():
+                narrator.watch(record)
+    except KeyboardInterrupt:
+        show(f"\nThe server goes on with it. To stop it: paddock teardown {id}", err=True)
+        raise typer.Exit(_INTERRUPTED) from None
+    record = client.submission(id)
+    if as_json:
+        show_json(record)
+    if wait and record.status != "deployed":
+        raise StageError(f"{id} is {record.status}. {record.status_reason}")
+    if record.status == "deployed":
+        show(f"Try it: paddock chat --model {id}", err=True)
+
+
+def _hub_id_or_folder(model: str) -> str | Path:
+    # Unlike Path's methods, these never raise, whatever the name.
+    if os.path.isdir(path := os.path.expanduser(model)):  # noqa: PTH111, PTH112
+        return Path(path)
+    if os.path.exists(path) or model.startswith((".", "/", "~")):  # noqa: PTH110
+        raise InvalidRequestError(
+            f"There is no folder {model!r:.300} here. Name the folder that holds the whole model, "
+            "or add --on-server if it is on the server."
+        )
+    return model

@@ -1,0 +1,15 @@
+"""A small client for a running Paddock server."""
+
+from paddock.client.inference import InferenceCalls
+from paddock.client.keys import KeyCalls
+from paddock.client.submissions import SubmissionCalls
+
+__all__ = ["Client"]
+
+
+class Client(InferenceCalls, SubmissionCalls, KeyCalls):
+    """`url` and `api_key` default to PADDOCK_URL and PADDOCK_API_KEY.
+
+    Failures are raised as the classes of `paddock.errors`. A busy server is asked again `retries`
+    times, a second apart. `timeout` is the longest silence to wait through, in seconds.
+    """

@@ -1,0 +1,32 @@
+"""The client's calls about keys. They need an admin's."""
+
+from paddock.client.transport import Transport, segment
+from paddock.spec.people import KeyRecord, NewKey, Role
+
+
+class KeyCalls(Transport):
+    def create_key(
+        self,
+        user: str,
+        role: Role = "developer",
+        *,
+        requests_per_minute: int | None = None,
+        max_concurrent: int | None = None,
+        max_submissions: int | None = None,
+        max_upload_mb: int | None = None,
+    ) -> NewKey:
+        """The key cannot be read again. A limit of None is the server's default."""
+        limits = {
+            "requests_per_minute": requests_per_minute,
+            "max_concurrent": max_concurrent,
+            "max_submissions": max_submissions,
+            "max_upload_mb": max_upload_mb,
+        }
+        given = {name: limit for name, limit in limits.items() if limit is not None}
+        return self._call(NewKey, "/keys", {"user": user, "role": role, **given})
+
+    def keys(self) -> list[KeyRecord]:
+        return self._call(list[KeyRecord], "/keys")
+
+    def revoke_key(self, key_id: str) -> KeyRecord:
+        return self._call(KeyRecord, f"/keys/{segment(key_id)}/revoke", {})

@@ -1,0 +1,133 @@
+"""The client's calls that submit models and look after them."""
+
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from paddock.client.transport import Transport, segment
+from paddock.errors import RateLimitError, StageError, UnavailableError
+from paddock.spec.preparation import Progress, ReportProgress
+from paddock.spec.records import SubmissionRecord, SubmissionSummary
+from paddock.spec.replies import Submitted
+from paddock.spec.submission import Submission
+from paddock.spec.uploads import Archive, Upload, files_to_serve
+
+POLL_SECONDS = 0.5
+RESTART_SECONDS = 120.0  # how long `follow` waits for a server that has stopped answering
+
+
+class SubmissionCalls(Transport):
+    def submit(
+        self,
+        model: str | Path | Submission,
+        *,
+        progress: ReportProgress | None = None,
+        **fields: Any,
+    ) -> str:
+        """Returns the new submission's id. `fields` are those of a submission.
+
+        A `Path` is a folder on this machine, which is uploaded. A `str` is a Hub id, or for an
+        admin a path on the server.
+        """
+        if isinstance(model, Submission):
+            body = model.dump_with_secrets() | fields
+        else:
+            name = model.expanduser().resolve().name if isinstance(model, Path) else model
+            body = fields | {"model_repo": name}
+        body = Submission.parse(body).dump_with_secrets()  # a mistake should cost no upload
+        if isinstance(model, Path):
+            body["upload"] = self._upload(model.expanduser(), progress)
+        return self._call(Submitted, "/models/submit", body).submission_id
+
+    def submit_blend(self, submissions: Sequence[str], **fields: Any) -> str:
+        body = fields | {"submissions": list(submissions)}
+        return self._call(Submitted, "/models/submit_blend", body).submission_id
+
+    def resubmit(self, id: str, **changes: Any) -> str:
+        """A new submission like `id`, with the same weights unless `changes` names others."""
+        return self._call(Submitted, f"/models/{segment(id)}/resubmit", changes).submission_id
+
+    def submissions(self) -> list[SubmissionSummary]:
+        return self._call(list[SubmissionSummary], "/models/summaries")
+
+    def submission(self, id: str, *, logs_after: int = 0) -> SubmissionRecord:
+        return self._call(SubmissionRecord, f"/models/{segment(id)}?logs_after={logs_after:d}")
+
+    def follow(self, id: str, *, background: bool = False) -> Iterator[SubmissionRecord]:
+        """Yields the record, with its new log entries alone, until its pipeline has ended.
+
+        With `background`, it goes on through the profile and the other background work.
+        """
+        record, seen = self.submission(id), 0
+        while True:
+            yield record
+            seen = record.logs[-1].number if record.logs else seen
+            is_working = any(stage.status in ("waiting", "running") for stage in record.stages)
+            if record.status != "pending" and not (
+                background and is_working and record.status == "deployed"
+            ):
+                return
+            record = self._poll(record.submission_id, seen)
+
+    def wait(self, id: str, *, background: bool = False) -> SubmissionRecord:
+        """The record once it is deployed. Raises `StageError` if it ends any other way."""
+        for _ in self.follow(id, background=background):
+            pass
+        if (record := self.submission(id)).status != "deployed":
+            raise StageError(f"{id} is {record.status}. {record.status_reason}")
+        return record
+
+    def deactivate(self, id: str) -> SubmissionRecord:
+        return self._act(id, "deactivate")
+
+    def redeploy(self, id: str) -> SubmissionRecord:
+        return self._act(id, "redeploy")
+
+    def teardown(self, id: str) -> SubmissionRecord:
+        return self._act(id, "teardown")
+
+    def pin(self, id: str) -> SubmissionRecord:
+        return self._act(id, "pin")
+
+    def unpin(self, id: str) -> SubmissionRecord:
+        return self._act(id, "unpin")
+
+    def promote(self, alias: str, id: str) -> SubmissionRecord:
+        return self._act(id, "promote", alias=alias)
+
+    def remove_alias(self, alias: str) -> None:
+        self._call(dict[str, str], f"/aliases/{segment(alias)}", method="DELETE")
+
+    def _act(self, id: str, action: str, **body: str) -> SubmissionRecord:
+        return self._call(SubmissionRecord, f"/models/{segment(id)}/{action}", body)
+
+    def _poll(self, id: str, seen: int) -> SubmissionRecord:
+        """A submission outlives a restart of its server, and so does following it."""
+        deadline = time.monotonic() + RESTART_SECONDS
+        while True:
+            time.sleep(POLL_SECONDS)
+            try:
+                return self.submission(id, logs_after=seen)
+            except (UnavailableError, RateLimitError):
+                if time.monotonic() > deadline:
+                    raise
+
+    def _upload(self, folder: Path, progress: ReportProgress | None) -> str:
+        archive = Archive(files_to_serve(folder))
+        # A refusal that comes while a body is being sent may be lost with the connection.
+        self._call(dict[str, int], f"/uploads/allowance?nbytes={archive.nbytes}")
+
+        class Content:  # unlike a generator, it can be sent again
+            def __iter__(self) -> Iterator[bytes]:
+                sent = 0
+                for chunk in archive:
+                    yield chunk
+                    sent += len(chunk)
+                    if progress is not None:
+                        progress(
+                            Progress(task="send", done=sent, total=archive.nbytes, unit="bytes")
+                        )
+
+        headers = {"content-type": "application/x-tar", "content-length": str(archive.nbytes)}
+        return self._call(Upload, "/uploads", {}, content=Content(), headers=headers).upload

@@ -1,0 +1,152 @@
+"""What an owner may do to a submission. Each change holds for requests once it returns."""
+
+import re
+from collections.abc import Callable
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from paddock.db.submissions import ALIVE, add_log, find, reactivate, set_status, stages_of
+from paddock.db.tables import AliasRow, SubmissionRow
+from paddock.errors import ConflictError, InvalidRequestError, ModelNotFoundError, QuotaError
+from paddock.fleet.fleet import DEFAULT_ALIAS
+from paddock.jobs.deploy import read_template, warm_up
+from paddock.jobs.reconciler import Reconciler
+from paddock.jobs.site import Site
+from paddock.spec.people import OPERATOR, Caller
+
+MAX_ALIASES = 100  # of one developer
+_ALIAS = re.compile(r"(?!.*_v\d+$)[A-Za-z0-9][A-Za-z0-9._-]{0,63}")  # never the form of an id
+
+
+class Lifecycle:
+    def __init__(self, site: Site, reconciler: Reconciler) -> None:
+        self._site = site
+        self._reconciler = reconciler
+
+    async def deactivate(self, id: str, caller: Caller = OPERATOR, reason: str = "") -> None:
+        """Stop serving it, or stop its pipeline, and keep its files."""
+
+        def change(session: Session, row: SubmissionRow) -> None:
+            _require(row, ALIVE, "deactivated")
+            if row.status != "inactive":
+                set_status(session, row, "inactive", reason or f"Deactivated by {caller.user}.")
+
+        await self._change(id, caller, change)
+
+    async def redeploy(self, id: str, caller: Caller = OPERATOR) -> None:
+        """Bring an inactive one back. A deployed one gets new replicas while the old ones drain."""
+
+        def change(session: Session, row: SubmissionRow) -> None:
+            _require(row, ALIVE, "redeployed")
+            reactivate(session, row, f"Redeployed by {caller.user}.")
+
+        before = self._site.fleet.get(id)
+        await self._change(id, caller, change)
+        if before is not None and before.residence.service is not None:
+            spec = (await read_template(self._site, id)).spec
+            with before.residence.in_use():
+                await (await before.residence.load()).update(spec, warm_up)
+        await self._load(id)
+
+    async def teardown(self, id: str, caller: Caller = OPERATOR) -> None:
+        """Free its replicas, files and aliases for good. Its record stays."""
+
+        def change(session: Session, row: SubmissionRow) -> None:
+            if row.status != "torndown":
+                set_status(session, row, "torndown", f"Torn down by {caller.user}.")
+                session.execute(delete(AliasRow).filter_by(submission_id=id))
+                for stage in stages_of(session, id):
+                    if stage.status in ("waiting", "running"):
+                        stage.status = "skipped"
+
+        await self._change(id, caller, change)
+        await self._site.db.erase_deleted()
+
+    async def pin(self, id: str, caller: Caller = OPERATOR, *, pinned: bool = True) -> None:
+        """A pin takes memory from everyone, so it is an admin's to give."""
+        caller.require("admin", "pin or unpin a model")
+
+        def change(session: Session, row: SubmissionRow) -> None:
+            _require(row, ALIVE, "pinned")
+            row.pinned_by = "user" if pinned else None
+            add_log(session, id, f"{'Pinned' if pinned else 'Unpinned'} by {caller.user}.")
+
+        if pinned:
+            await self._load(id)
+        await self._change(id, caller, change)
+
+    async def promote(self, alias: str, id: str, caller: Caller = OPERATOR) -> None:
+        """The alias moves only once its new model is warm."""
+        if not _ALIAS.fullmatch(alias):
+            raise InvalidRequestError(
+                "An alias has up to 64 letters, digits, dots, dashes and underscores, starts with "
+                "a letter or a digit, and does not end as an id does, in _v and a number.",
+                param="alias",
+            )
+
+        def check(session: Session) -> None:
+            row = find(session, id)
+            caller.require_owner(row.owner, id)
+            _require(row, ("deployed",), "promoted")
+            if not row.listed:
+                raise ConflictError(f"{id} is run for the platform's own use, and takes no alias.")
+            self._check_alias(session, alias, caller)
+
+        def move(session: Session, row: SubmissionRow) -> None:
+            check(session)
+            earlier = session.get(AliasRow, alias)
+            owner = earlier.owner if earlier else caller.user
+            session.merge(AliasRow(name=alias, owner=owner, submission_id=id))
+            add_log(session, id, f"{caller.user} pointed the alias {alias} here.")
+
+        await self._site.db.read(check)
+        await self._load(id)
+        await self._change(id, caller, move)
+
+    async def remove_alias(self, alias: str, caller: Caller = OPERATOR) -> None:
+        def remove(session: Session) -> None:
+            if not _ALIAS.fullmatch(alias) or (row := session.get(AliasRow, alias)) is None:
+                raise ModelNotFoundError(f"There is no alias {alias[:200]!r}.")
+            caller.require_owner(row.owner, f"The alias {alias}")
+            session.delete(row)
+
+        await self._site.db.write(remove)
+        await self._reconciler.apply()
+
+    def _check_alias(self, session: Session, alias: str, caller: Caller) -> None:
+        if (earlier := session.get(AliasRow, alias)) is not None:
+            caller.require_owner(earlier.owner, f"The alias {alias}")
+        elif not caller.is_admin:
+            if alias == DEFAULT_ALIAS or alias in self._site.fleet.given_names():
+                caller.require("admin", f"take the name {alias}, which everyone's requests use")
+            if (
+                len(session.scalars(select(AliasRow).filter_by(owner=caller.user)).all())
+                >= MAX_ALIASES
+            ):
+                raise QuotaError(f"A developer may have {MAX_ALIASES} aliases. Remove one first.")
+
+    async def _change(
+        self, id: str, caller: Caller, change: Callable[[Session, SubmissionRow], None]
+    ) -> None:
+        def checked(session: Session) -> None:
+            row = find(session, id)
+            caller.require_owner(row.owner if row.listed else OPERATOR.user, id)
+            users = select(SubmissionRow.id).filter_by(reward_id=id)
+            if user := session.scalar(users.where(SubmissionRow.status.in_(ALIVE))):
+                raise ConflictError(f"{id} is the reward model of {user}, and goes when that does.")
+            change(session, row)
+
+        await self._site.db.write(checked)
+        await self._reconciler.apply()
+
+    async def _load(self, id: str) -> None:
+        await self._reconciler.apply()
+        for deployment in self._site.fleet.members(id):
+            await deployment.load()
+
+
+def _require(row: SubmissionRow, statuses: tuple[str, ...], action: str) -> None:
+    if row.status not in statuses:
+        remedy = "Resubmit it" if row.status not in ALIVE else "See that it is deployed first"
+        raise ConflictError(f"{row.id} is {row.status}, so it cannot be {action}. {remedy}.")

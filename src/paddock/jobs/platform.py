@@ -1,0 +1,70 @@
+"""Everything that a server does, apart from speaking HTTP."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sqlalchemy import select
+
+from paddock.db.keys import Keys
+from paddock.db.submissions import find, status_reason
+from paddock.db.tables import SubmissionRow
+from paddock.errors import StageError, UnavailableError
+from paddock.fleet.deployment import Deployment
+from paddock.jobs.lifecycle import Lifecycle
+from paddock.jobs.profile import PROFILE
+from paddock.jobs.reconciler import Reconciler
+from paddock.jobs.records import Records
+from paddock.jobs.site import Site
+from paddock.jobs.submissions import Submissions
+from paddock.telemetry import get_logger
+
+_POLL_SECONDS = 0.1
+
+log = get_logger(__name__)
+
+
+class Platform:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.settings, self.db, self.leases = site.settings, site.db, site.leases
+        self.fleet, self.runtime = site.fleet, site.runtime
+        self.keys = Keys(site.db)
+        self.records = Records(site.db)
+        self.reconciler = Reconciler(site, self.keys)
+        self.submissions = Submissions(site, self.reconciler)
+        self.lifecycle = Lifecycle(site, self.reconciler)
+        self.background = self.reconciler.background
+        self.background.register(PROFILE)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Pending submissions are resumed, and deployed ones load when they are asked for."""
+        wanted = select(SubmissionRow.id).where(SubmissionRow.status.in_(("pending", "deployed")))
+        await self.runtime.prune(await self.db.read(lambda s: s.scalars(wanted).all()))
+        await self.keys.refresh()
+        await self.reconciler.apply()
+        tasks = [asyncio.create_task(work) for work in (self.reconciler.run(), self._tidy())]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await self.fleet.close()
+
+    async def deployment(self, id: str) -> Deployment:
+        """Wait for a submission's pipeline. Raises `StageError` unless it ends deployed."""
+        while (row := await self.db.read(lambda session: find(session, id))).status == "pending":
+            await asyncio.sleep(_POLL_SECONDS)
+        if row.status != "deployed":
+            raise StageError(f"{id} is {row.status}. {status_reason(row)}")
+        await self.reconciler.apply()
+        return self.fleet.get(id) or self.fleet.resolve(id)
+
+    async def _tidy(self) -> None:
+        """A store that is down at the start does not keep the server from serving."""
+        try:
+            await asyncio.to_thread(self.site.store.clear_partial)
+        except UnavailableError as error:
+            log.warning("partial files were not cleared", cause=error.message)

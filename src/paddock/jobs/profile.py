@@ -1,0 +1,140 @@
+"""The profile: throughput and latency at rising concurrency, measured in the background."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Sequence
+from contextlib import aclosing
+
+import numpy as np
+
+from paddock.errors import PaddockError
+from paddock.fleet.residence import Residence
+from paddock.jobs.background import Task, TaskKind
+from paddock.jobs.deploy import read_template, residence_of
+from paddock.jobs.workload import Workload
+from paddock.spec.placement import Autoscaling
+from paddock.spec.records import Latency, TargetThroughput
+
+BATCH_SIZES = (1, 2, 4, 8, 16, 32)
+MIN_BATCH_SIZES = 3
+MIN_REQUESTS = 6  # at each size, and at least two from each client
+POLITE_TRIES = 4  # that stop when live work arrives, before one that does not
+QUIET_SECONDS = 1.0
+PATIENCE_SECONDS = 120.0
+
+
+async def _profile(task: Task) -> None:
+    settings, template = task.site.settings, await read_template(task.site, task.submission_id)
+    replica = template.spec.replica.model_copy(update={"name": f"{task.submission_id}-profile"})
+    spec = template.spec.model_copy(update={"replica": replica, "autoscaling": Autoscaling()})
+    latencies = [Latency.model_validate(each) for each in task.cursor.get("latencies", ())]
+    async with aclosing(_Bench(task, residence_of(task.site, spec, template))) as bench:
+        for batch_size in BATCH_SIZES[len(latencies) :]:
+            is_past_target = latencies and latencies[-1].latency_mean > settings.target_latency
+            if is_past_target and len(latencies) >= MIN_BATCH_SIZES:
+                break
+            await task.progress(len(latencies), len(BATCH_SIZES))
+            latencies.append(await bench.measure(batch_size))
+            await task.save({"latencies": latencies})
+            await task.log(_describe(latencies[-1]))
+    await task.progress(len(latencies), len(latencies))
+    target = throughput_at(settings.target_latency, latencies)
+    await task.publish(latencies=latencies, throughput_at_target=target)
+
+
+PROFILE = TaskKind("profile", _profile, automatic=True)
+
+
+class _Bench:
+    def __init__(self, task: Task, spare: Residence) -> None:
+        self._task = task
+        self._fleet = task.site.fleet
+        self._spare = spare
+        self._uses_spare = True
+
+    async def measure(self, batch_size: int) -> Latency:
+        traffic = self._fleet.traffic
+        for tries in itertools.count():
+            await traffic.lull(PATIENCE_SECONDS, QUIET_SECONDS)
+            measuring = asyncio.create_task(self._run(batch_size))
+            disturbance = asyncio.create_task(traffic.live.busy.wait())
+            try:
+                await asyncio.wait([measuring, disturbance], return_when=asyncio.FIRST_COMPLETED)
+                if not disturbance.done() or tries == POLITE_TRIES:
+                    latency = await measuring
+                    return latency.model_copy(update={"disturbed": disturbance.done()})
+            finally:
+                disturbance.cancel()
+                measuring.cancel()
+                await asyncio.gather(measuring, return_exceptions=True)
+                self._spare.last_used = 0.0  # so that it is the first to go for a live model
+        raise AssertionError
+
+    async def aclose(self) -> None:
+        await self._spare.close()
+
+    async def _run(self, batch_size: int) -> Latency:
+        deployment, residence = self._task.deployment, await self._choose_replica()
+        workload = Workload(residence, deployment.reward_backend, deployment.recipe)
+        with residence.in_use():
+            await residence.load()
+            if deployment.reward is not None:
+                await deployment.reward.load()
+            return await measure(workload, batch_size)
+
+    async def _choose_replica(self) -> Residence:
+        live, spare = self._task.deployment, self._spare
+        if self._uses_spare and spare.service is None:
+            needed = live.status.info.memory_bytes or spare.nbytes
+            try:
+                if needed <= self._fleet.memory.free_bytes:
+                    await spare.load()
+            except PaddockError as error:
+                await self._task.log(f"A temporary replica did not start: {error.message}")
+            if spare.service is None:
+                self._uses_spare = False
+                await self._task.log("With no room for another replica, it uses the live one.")
+        return spare if self._uses_spare else live.residence
+
+
+async def measure(workload: Workload, batch_size: int) -> Latency:
+    """`batch_size` clients each send their next request when their last is answered."""
+    rounds = max(2, -(-MIN_REQUESTS // batch_size))
+
+    async def client() -> list[float]:
+        return [(await workload.time_one()).seconds for _ in range(rounds)]
+
+    began = time.perf_counter()
+    clients = [asyncio.create_task(client()) for _ in range(batch_size)]
+    try:
+        seconds = np.ravel(await asyncio.gather(*clients))
+    finally:
+        for each in clients:
+            each.cancel()
+        await asyncio.wait(clients)
+    return Latency(
+        batch_size=batch_size,
+        throughput=len(seconds) / (time.perf_counter() - began),
+        latency_mean=float(seconds.mean()),
+        latency_p50=float(np.percentile(seconds, 50)),
+        latency_p90=float(np.percentile(seconds, 90)),
+    )
+
+
+def throughput_at(target: float, latencies: Sequence[Latency]) -> TargetThroughput:
+    """The most that keeps the mean latency within the target, interpolating between sizes."""
+    within = [each.throughput for each in latencies if each.latency_mean <= target]
+    for low, high in itertools.pairwise(latencies):
+        if low.latency_mean <= target < high.latency_mean:
+            share = (target - low.latency_mean) / (high.latency_mean - low.latency_mean)
+            within.append(low.throughput + share * (high.throughput - low.throughput))
+    return TargetThroughput(latency=target, throughput=max(within, default=None))
+
+
+def _describe(latency: Latency) -> str:
+    return (
+        f"batch size {latency.batch_size}: {latency.throughput:.2f} requests a second, mean "
+        f"{latency.latency_mean:.2f} s, p50 {latency.latency_p50:.2f}, "
+        f"p90 {latency.latency_p90:.2f}{', disturbed by other work' * latency.disturbed}"
+    )

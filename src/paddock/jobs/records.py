@@ -1,0 +1,116 @@
+"""Puts a submission's rows together as its record."""
+
+import time
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from paddock.db.database import Database
+from paddock.db.submissions import find, stages_of, status_reason
+from paddock.db.tables import AliasRow, LogRow, StageRow, SubmissionRow
+from paddock.spec.deployment import BackendStatus
+from paddock.spec.records import SubmissionRecord, SubmissionSummary
+from paddock.spec.submission import Submission
+
+MAX_LOG_ENTRIES = 2000  # the newest, in one record
+_GROUP_LENGTH = 24
+_FROM_ARTIFACT = ("revision", "quantization", "backend", "fidelity")
+
+
+class Records:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def get(self, id: str, *, logs_after: int = 0) -> SubmissionRecord:
+        return await self._db.read(lambda s: record_of(s, find(s, id), logs_after=logs_after))
+
+    async def summaries(self) -> list[SubmissionSummary]:
+        """Of the listed submissions, oldest first."""
+
+        def read(session: Session) -> list[SubmissionSummary]:
+            aliases = _aliases(session)
+            query = select(SubmissionRow).where(SubmissionRow.listed).order_by(SubmissionRow.number)
+            return [
+                SubmissionSummary.model_validate(_summary(row, aliases.get(row.id, [])))
+                for row in session.scalars(query)
+            ]
+
+        return await self._db.read(read)
+
+
+def record_of(session: Session, row: SubmissionRow, *, logs_after: int = 0) -> SubmissionRecord:
+    newer = select(LogRow).where(LogRow.submission_id == row.id, LogRow.number > logs_after)
+    logs = session.scalars(newer.order_by(LogRow.number.desc()).limit(MAX_LOG_ENTRIES)).all()
+    fields = row.spec | _summary(row, _aliases(session).get(row.id, [])) | row.results
+    fields |= {} if row.members else _model_fields(row)
+    fields |= {
+        "is_internal_developer": row.internal,
+        "us_pacific_date": datetime.fromtimestamp(
+            row.created, ZoneInfo("America/Los_Angeles")
+        ).date(),
+        "ranking_group": "blended" if row.members else "single",
+        "status_history": row.history,
+        "reward_submission_id": row.reward_id,
+        "stages": [_stage(each) for each in stages_of(session, row.id)],
+        "logs": [vars(each) for each in reversed(logs)],
+    }
+    return SubmissionRecord.model_validate(fields, extra="ignore")
+
+
+def model_size(parameters: int) -> str:
+    """Such as 24B, 1.7B or 360M."""
+    rounded = float(f"{parameters:.{3 if parameters >= 10**11 else 2}g}")
+    units = ((10**9, "B"), (10**6, "M"), (10**3, "K"))
+    scale, unit = next((each for each in units if rounded >= each[0]), (1, ""))
+    return f"{rounded / scale:g}{unit}"
+
+
+def _summary(row: SubmissionRow, aliases: list[str]) -> dict[str, Any]:
+    return {
+        "submission_id": row.id,
+        "developer_uid": row.owner,
+        "timestamp": row.created,
+        "submission_type": "blend" if row.members else "basic",
+        "display_name": row.spec["model_name"] or row.id,
+        "model_repo": row.spec.get("model_repo"),
+        "status": row.status,
+        "status_reason": status_reason(row),
+        "pinned": row.pinned_by is not None,
+        "aliases": aliases,
+    }
+
+
+def _model_fields(row: SubmissionRow) -> dict[str, Any]:
+    submission, prepared = Submission.model_validate(row.spec), row.prepared or {}
+    params = submission.generation_params
+    fields = {name: prepared[name] for name in _FROM_ARTIFACT if prepared}
+    architecture, parameters = prepared.get("architecture"), prepared.get("parameters")
+    if row.replica_status is not None:
+        info = BackendStatus.model_validate(row.replica_status).info
+        architecture, parameters = info.architecture, info.parameters
+        params = submission.fitted_to(info).generation_params if row.listed else params
+        fields |= {"gpu_counts": info.gpu_counts, "backend": info.backend}
+    return fields | {
+        "generation_params": params.model_dump() | {"stopping_words": submission.stopping_words},
+        "language_model": submission.model_repo,
+        "model_group": submission.model_repo[:_GROUP_LENGTH],
+        "model_architecture": architecture,
+        "model_num_parameters": parameters,
+        "model_size": model_size(parameters) if parameters else None,
+        **params.model_dump(include={"best_of", "max_input_tokens", "max_output_tokens"}),
+    }
+
+
+def _stage(row: StageRow) -> dict[str, Any]:
+    seconds = (row.ended or time.time()) - row.started if row.started else None
+    return vars(row) | {"seconds": seconds}
+
+
+def _aliases(session: Session) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for alias in session.scalars(select(AliasRow).order_by(AliasRow.name)):
+        found.setdefault(alias.submission_id, []).append(alias.name)
+    return found

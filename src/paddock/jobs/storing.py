@@ -1,0 +1,112 @@
+"""The download, quantize and upload stages: one job, followed from the front."""
+
+import asyncio
+import secrets
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import delete
+from sqlalchemy.orm import Session
+
+from paddock.db.submissions import HUB_TOKEN, add_log, find, secret, stages_of
+from paddock.db.tables import SecretRow, StoredRow, SubmissionRow
+from paddock.errors import StoreUnavailableError
+from paddock.jobs.journal import Journal
+from paddock.jobs.prepare import PREPARE, Milestone, PreparedModel, PrepareOrder, build_options
+from paddock.jobs.site import Site
+from paddock.jobs.sweeper import stored_lease
+from paddock.spec.preparation import Progress
+from paddock.spec.submission import Submission
+from paddock.spec.uploads import files_to_serve
+
+STORING_STAGES = ("download", "quantize", "upload")
+
+
+async def store_model(site: Site, journal: Journal) -> None:
+    """The download stage has begun. On return the submission's artifact is in the store."""
+    order = await site.db.read(partial(_order, site, journal.id))
+    if (
+        order.upload is None
+        and Path(order.model).is_absolute()
+        and not site.runtime.on_this_machine
+    ):
+        order = order.model_copy(update={"upload": await _send_folder(site, journal, order.model)})
+    try:
+        prepared = await _follow_job(site, journal, order)
+    finally:
+        await asyncio.to_thread(site.home.clear_partial_files)
+
+    def keep(session: Session, row: SubmissionRow) -> None:
+        row.prepared, row.upload_key = prepared.model_dump(mode="json"), None
+        session.execute(delete(SecretRow).filter_by(submission_id=row.id, name=HUB_TOKEN))
+        for stage in stages_of(session, row.id):
+            if stage.name in STORING_STAGES and stage.status != "done":
+                stage.status, stage.strikes, stage.error = "skipped", 0, None
+        for line in prepared.summary():
+            add_log(session, row.id, line, stage="quantize")
+
+    # The key's last other user may have been torn down just before this one referred to it.
+    async with site.leases.hold(stored_lease(prepared.artifact)):
+        await journal.write(partial(_refer, prepared.artifact))
+        if not await asyncio.to_thread(site.store.has, prepared.artifact):
+            raise StoreUnavailableError("The artifact was deleted from the store meanwhile.")
+    was_skipped = prepared.reused and journal.stage == "quantize"
+    await journal.finish(keep, "skipped" if was_skipped else "done")
+    if order.token is not None:
+        await site.db.erase_deleted()
+
+
+def _order(site: Site, id: str, session: Session) -> PrepareOrder:
+    row = find(session, id)
+    submission = Submission.model_validate(row.spec)
+    return PrepareOrder(
+        model=row.folder or submission.model_repo,
+        revision=submission.revision,
+        token=secret(session, id, HUB_TOKEN),
+        options=build_options(site.settings, submission),
+        upload=None if row.folder else row.upload_key,
+        store=site.store.url,
+        node_folder=site.runtime.node_folder,
+    )
+
+
+async def _follow_job(site: Site, journal: Journal, order: PrepareOrder) -> PreparedModel:
+    reports: asyncio.Queue[Progress | None] = asyncio.Queue()
+    async with journal.hearing() as waiting:
+        job = asyncio.create_task(site.runtime.run_job(PREPARE, order, reports.put_nowait, waiting))
+        job.add_done_callback(lambda _: reports.put_nowait(None))
+        try:
+            while (progress := await reports.get()) is not None:
+                if milestone := Milestone.of(progress):
+                    await journal.finish(partial(_refer, milestone.key))
+                    await journal.begin(milestone.stage)
+                else:
+                    await journal.report(progress)
+            return job.result()
+        finally:
+            job.cancel()
+            await asyncio.gather(job, return_exceptions=True)
+
+
+def _refer(key: str, session: Session, row: SubmissionRow) -> None:
+    row.artifact_key = key
+    session.merge(StoredRow(key=key))
+
+
+async def _send_folder(site: Site, journal: Journal, folder: str) -> str:
+    """Workers on other machines get a folder of the server's as they get an upload."""
+    key = f"upload-{secrets.token_hex(16)}"
+
+    def refer(session: Session, row: SubmissionRow) -> None:
+        row.upload_key = key
+        session.add(StoredRow(key=key))
+
+    def put() -> None:
+        with site.home.scratch() as links:
+            for path in files_to_serve(Path(folder)):
+                (links / path.name).symlink_to(path)
+            site.store.put(key, links)
+
+    await journal.write(refer)
+    await asyncio.to_thread(put)
+    return key
