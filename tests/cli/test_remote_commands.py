@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from paddock.cli.main import app
 from paddock.errors import DecisionTooLargeError, InvalidRequestError
+from paddock.spec.events import Started
 from tests.support.scripted_front import KEY, saying, scripted_front
 from tests.support.server import PADDOCK, clean_environment
 
@@ -41,6 +42,8 @@ def cases(tmp_path):
 
 
 def said(request):
+    if request.prompt.kind == "character":
+        return [(each.sender, each.message) for each in request.prompt.conversation.chat_history]
     return [(message.role, message.content) for message in request.prompt.messages]
 
 
@@ -48,6 +51,23 @@ def test_one_message_with_piped_text(front, paddock):
     result = paddock("chat", "Sum up:", "--system", "Be brief.", stdin="café\r\n".encode("utf-16"))
     assert (result.exit_code, result.stdout) == (0, "Hi there\n")
     assert said(front.service.requests[0]) == [("system", "Be brief."), ("user", "Sum up:\n\ncafé")]
+
+
+def test_a_character_is_played_under_the_submissions_recipe(front, paddock):
+    result = paddock("chat", "Hi", "--bot-name", "Mara", "--memory", "A keeper.", "--seed", "3")
+    assert (result.exit_code, result.stdout, result.stderr) == (0, "Hi there\n", "")
+    [request] = front.service.requests
+    conversation = request.prompt.conversation
+    assert (conversation.bot_name, conversation.memory) == ("Mara", "A keeper.")
+    assert (request.candidates, request.sampling.seed) == (8, 3)
+    mixed = paddock("chat", "Hi", "--memory", "A keeper.", "--temperature", "0")
+    assert isinstance(mixed.exception, InvalidRequestError)
+
+
+def test_a_cut_input_is_pointed_out(front, paddock):
+    front.service.script[0] = Started(prompt_tokens=5, dropped={"history_tokens": 9})
+    result = paddock("chat", "Hi")
+    assert (result.stdout, "was left out" in result.stderr) == ("Hi there\n", True)
 
 
 def test_a_models_text_is_neither_markup_nor_escapes(front, paddock):

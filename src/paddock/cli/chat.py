@@ -2,7 +2,9 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,6 +16,20 @@ if TYPE_CHECKING:
     from paddock.client import Client
 
 _HELP = "/clear starts again, Ctrl-C stops a reply, and /exit or Ctrl-D leaves."
+_PLAIN_TEMPERATURE = 0.7
+
+_History = list[tuple[str, str]]  # "user" or "assistant", and what was said
+# Gives the reply's text to its second argument as it comes, and returns notes for the user.
+_Ask = Callable[[_History, Callable[[str], None]], list[str]]
+
+
+def _character(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Character chat")
+
+
+def _plain(help: str, *names: str, **limits: Any) -> Any:
+    panel = "Plain chat (each of these implies --plain)"
+    return typer.Option(*names, help=help, rich_help_panel=panel, **limits)
 
 
 def chat(
@@ -21,49 +37,113 @@ def chat(
         str | None,
         typer.Argument(help="Answer this, followed by any piped text, and exit."),
     ] = None,
-    system: Annotated[str | None, typer.Option(help="A system message.")] = None,
-    temperature: Annotated[float, typer.Option(min=0, help="0 always takes the likeliest.")] = 0.7,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
+    bot_name: Annotated[str | None, _character("The character's name.")] = None,
+    user_name: Annotated[str | None, _character("Your name.")] = None,
+    memory: Annotated[str | None, _character("Who the character is.")] = None,
+    prompt: Annotated[str | None, _character("The scene, or example dialogue.")] = None,
+    plain: Annotated[
+        bool, _plain("Use the chat template and the whole context, with one candidate.", "--plain")
+    ] = False,
+    system: Annotated[str | None, _plain("A system message.")] = None,
+    temperature: Annotated[
+        float | None, _plain("0 always takes the likeliest.", min=0, show_default="0.7")
+    ] = None,
+    max_tokens: Annotated[int | None, _plain("The longest reply.", min=1)] = None,
     seed: Annotated[int | None, typer.Option(help="Makes replies repeat.")] = None,
     model: Model = None,
     url: Url = None,
 ) -> None:
-    """Chat with a running server, or answer one message or piped text."""
+    """Chat with a submission under its own recipe, or answer one message or piped text."""
+    character = _given(bot_name=bot_name, user_name=user_name, memory=memory, prompt=prompt)
+    sampling = _given(temperature=temperature, max_tokens=max_tokens)
+    plain = plain or system is not None or bool(sampling)
+    if plain and character:
+        raise InvalidRequestError(
+            "A character is played under the submission's own parameters, so --bot-name, "
+            "--user-name, --memory and --prompt do not go with --plain, --system, --temperature "
+            "or --max-tokens. Use one group or the other."
+        )
     if message is not None or not sys.stdin.isatty():
         message = "\n\n".join(filter(None, (message, read_piped_text())))
     if message is not None and not message.strip():
         raise InvalidRequestError("There is no message. Give one as an argument, or pipe it in.")
-    parameters = {"model": model, "temperature": temperature, "max_tokens": max_tokens}
     with connect(url) as client:
-        conversation = _Conversation(client, system, parameters | {"seed": seed})
+        options = {"model": model, "seed": seed}
+        if plain:
+            options |= {"temperature": _PLAIN_TEMPERATURE} | sampling
+            conversation = _Conversation(partial(_ask_plainly, client, system, options))
+        else:
+            conversation = _Conversation(partial(_ask_character, client, character, options))
         if message is None:
             _converse(conversation, client.model(model).root)
         else:
             conversation.answer(message)
 
 
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _ask_plainly(
+    client: "Client",
+    system: str | None,
+    options: dict[str, Any],
+    history: _History,
+    on_text: Callable[[str], None],
+) -> list[str]:
+    turns = [("system", system), *history] if system else history
+    messages = [{"role": role, "content": text} for role, text in turns]
+    with contextlib.closing(client.chat(messages, **options)) as pieces:
+        for piece in pieces:
+            on_text(piece)
+    return []
+
+
+def _ask_character(
+    client: "Client",
+    character: dict[str, Any],
+    options: dict[str, Any],
+    history: _History,
+    on_text: Callable[[str], None],
+) -> list[str]:
+    messages = [{"sender": role, "message": text} for role, text in history]
+    reply = client.character_chat(
+        character | {"chat_history": messages}, on_text=on_text, **options
+    )
+    notes = []
+    if any(reply.dropped.model_dump().values()):
+        notes.append("Input past max_input_tokens was left out. --plain sends it all.")
+    if reply.finish_reason == "length":
+        notes.append("The reply reached max_output_tokens. --plain gives longer ones.")
+    if not reply.model_output:
+        notes.append("The model gave an empty reply.")
+    return notes
+
+
 @dataclass
 class _Conversation:
-    client: "Client"
-    system: str | None
-    parameters: dict[str, Any]
-    history: list[dict[str, str]] = field(default_factory=list)
+    ask: _Ask
+    history: _History = field(default_factory=list)
+    noted: set[str] = field(default_factory=set)
 
     def answer(self, message: str) -> None:
         """Prints the reply as it comes. What was printed is remembered, even if it is cut short."""
-        opening = [{"role": "system", "content": self.system}] if self.system else []
-        asked = {"role": "user", "content": message}
-        pieces = self.client.chat([*opening, *self.history, asked], **self.parameters)
-        reply = ""
+        pieces: list[str] = []
+
+        def on_text(piece: str) -> None:
+            pieces.append(piece)
+            show(piece, end="")
+
         try:
-            for piece in pieces:
-                reply += piece
-                show(piece, end="")
+            notes = self.ask([*self.history, ("user", message)], on_text)
         finally:
-            pieces.close()
-            if reply:
+            if reply := "".join(pieces):
                 show("")
-                self.history += [asked, {"role": "assistant", "content": reply}]
+                self.history += [("user", message), ("assistant", reply)]
+        for note in notes:
+            if note not in self.noted:
+                self.noted.add(note)
+                show(f"({note})", err=True)
 
 
 def _converse(conversation: _Conversation, model: str) -> None:
