@@ -3,25 +3,16 @@
 from pathlib import Path
 
 from paddock.artifacts.manifest import ArtifactInfo, read_manifest
-from paddock.errors import ConfigurationError
-from paddock.prepare.quantize import QUANTIZER_VERSION, check_fidelity, quantize
+from paddock.prepare.convert import as_safetensors
+from paddock.prepare.quantize import check_fidelity, quantize
+from paddock.prepare.variants import choose_variant
 from paddock.spec.preparation import ReportProgress, Source
-from paddock.spec.variants import BuildOptions, Variant
+from paddock.spec.variants import BuildOptions
 from paddock.telemetry import get_logger
 
+__all__ = ["build", "check_built", "choose_variant"]
+
 log = get_logger(__name__)
-
-
-def choose_variant(source: Source, options: BuildOptions) -> Variant:
-    """What `build` would make. It reads no weights."""
-    if options.backend not in ("auto", "native"):
-        raise ConfigurationError(f"The {options.backend} backend cannot build {source.name}.")
-    return Variant(
-        backend="native",
-        quantization=options.quantization or "q8",
-        version=QUANTIZER_VERSION,
-        reason="the native engine runs this architecture",
-    )
 
 
 def build(
@@ -29,15 +20,21 @@ def build(
 ) -> ArtifactInfo:
     variant = choose_variant(source, options)
     log.info("backend chosen", model=source.name, backend=variant.backend, reason=variant.reason)
-    assert variant.quantization != "original"
-    quantize(
-        source,
-        out,
-        variant.quantization,
-        max_kl=options.max_kl,
-        threads=options.threads,
-        progress=progress,
-    )
+    with as_safetensors(source, out, progress) as plain:
+        if variant.backend == "native":
+            assert variant.quantization != "original"
+            quantize(
+                plain,
+                out,
+                variant.quantization,
+                max_kl=options.max_kl,
+                threads=options.threads,
+                progress=progress,
+            )
+        else:
+            from paddock.prepare.repack import repack
+
+            repack(plain, out, variant, options, progress)
     return read_manifest(out).info
 
 

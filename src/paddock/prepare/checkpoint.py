@@ -38,6 +38,8 @@ class Checkpoint:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         weights = layout.find_weights(str(folder), layout.list_folder(folder))
+        if weights not in (layout.SINGLE_FILE, layout.INDEX_FILE):
+            raise CheckpointError(f"{folder} holds {weights}, which must be converted first.")
         self.config = layout.read_config(folder)
         if weights == layout.INDEX_FILE:
             self._tensors = _locate_sharded(folder)
@@ -50,6 +52,9 @@ class Checkpoint:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
+
+    def path(self, name: str) -> Path:
+        return self._find(name).path
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self._find(name).shape
@@ -78,10 +83,7 @@ class Checkpoint:
                 f"{stored.path} changed while it was being read. Try again once it is saved."
             )
         if not _all_finite(values):
-            raise CheckpointError(
-                f"Tensor {name} holds NaN or infinity. The training run may have diverged, or "
-                "overflowed in f16: use an earlier checkpoint, or one saved in bf16."
-            )
+            raise not_finite(name)
         return values.reshape(shape)
 
     def _find(self, name: str) -> _Stored:
@@ -91,6 +93,13 @@ class Checkpoint:
                 "Save the whole model with `save_pretrained()`."
             )
         return self._tensors[name]
+
+
+def not_finite(name: str) -> CheckpointError:
+    return CheckpointError(
+        f"Tensor {name} holds NaN or infinity. The training run may have diverged, or "
+        "overflowed in f16: use an earlier checkpoint, or one saved in bf16."
+    )
 
 
 def _locate_sharded(folder: Path) -> dict[str, _Stored]:

@@ -3,35 +3,92 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from paddock.artifacts.manifest import CONFIG_FILE
-from paddock.engine.architectures import check_supported
-from paddock.errors import CheckpointError, DownloadError
-from paddock.prepare import layout
+from paddock.errors import CheckpointError, ConfigurationError, DownloadError
+from paddock.prepare import host, layout
+from paddock.prepare.convert import conversion_needed
 from paddock.prepare.hub import HubUnreachableError, Snapshot, cached_snapshot
+from paddock.prepare.sources import AdapterSource, base_model
+from paddock.prepare.variants import check_runnable
+from paddock.spec.deployment import BackendChoice
 from paddock.spec.preparation import Progress, ReportProgress, Source
 from paddock.text.codec import TEXT_FILES
 
-_TOKENIZER_FILE = "tokenizer.json"
 _REVISION = re.compile(r"(?!.*\.\.)\w[\w./+@=-]{0,199}")
 _TOKEN = re.compile(r"[!-~]{1,4096}")
 _HASH_CHUNK_BYTES = 8 * 2**20
 
 
 def fetch(
-    model: str, *, revision: str | None = None, token: str | None = None, progress: ReportProgress
+    model: str,
+    *,
+    revision: str | None = None,
+    token: str | None = None,
+    backend: BackendChoice = "auto",
+    is_trusted: bool = True,
+    progress: ReportProgress,
 ) -> Source:
-    """Raises `DownloadError`, or `CheckpointError` for a model that could not be used.
+    """Raises `DownloadError`, or `CheckpointError` for a model that `backend` could not use.
 
     The Hub is asked where `revision` points now. If it cannot say, a cached copy is used.
+    An adapter brings its base model, which may be a folder only if the adapter is a trusted one.
     """
-    if folder := _as_folder(model):
-        return _from_folder(model, folder, revision, progress)
+
+    def fetch_one(name: str, revision: str | None) -> Source:
+        if folder := _as_folder(name):
+            return _from_folder(name, folder, revision, backend, progress)
+        return _from_hub(name, revision, token, backend, progress)
+
+    return _with_base(fetch_one(model, revision), fetch_one, is_trusted=is_trusted)
+
+
+def resolve_cached(model: str, revision: str | None = None) -> Source | None:
+    """What `fetch` would give with no network, or None where it would fail."""
+    try:
+        return _with_base(_from_disk(model, revision), _from_disk, is_trusted=True)
+    except (CheckpointError, ConfigurationError, DownloadError):
+        return None
+
+
+def _with_base(
+    source: Source, find: Callable[[str, str | None], Source], *, is_trusted: bool
+) -> Source:
+    if not _is_adapter(source):
+        return source
+    name, revision = base_model(source.folder)
+    if _as_folder(name) and not (is_trusted and _as_folder(source.name)):
+        raise CheckpointError(
+            f"The adapter {source.name} names a folder as its base model, and may name a Hub id "
+            f"alone. Correct `base_model_name_or_path` in its {layout.ADAPTER_CONFIG_FILE}."
+        )
+    try:
+        base = find(name, revision)
+    except DownloadError as error:
+        raise type(error)(f"{source.name} is an adapter for another model. {error}") from None
+    if _is_adapter(base):
+        raise CheckpointError(f"The base model of {source.name} is an adapter too. Merge it first.")
+    return AdapterSource(**dict(source), base=base)
+
+
+def _is_adapter(source: Source) -> bool:
+    names = layout.list_folder(source.folder)
+    return layout.find_weights(source.name, names) in layout.ADAPTER_FILES
+
+
+def _from_hub(
+    model: str,
+    revision: str | None,
+    token: str | None,
+    backend: BackendChoice,
+    progress: ReportProgress,
+) -> Source:
     _check_hub_name(model, revision)
     token = (token or "").strip() or None
     if token and not _TOKEN.fullmatch(token):
@@ -39,56 +96,63 @@ def fetch(
     try:
         snapshot = Snapshot(model, revision or "main", token)
     except HubUnreachableError:
-        if cached := resolve_cached(model, revision):
-            return cached
+        with suppress(CheckpointError, DownloadError):
+            return _from_disk(model, revision)
         raise
     # Everything that can rule the model out comes before its weights.
     weights = layout.find_weights(model, snapshot.names)
-    snapshot.download([CONFIG_FILE, weights] if weights == layout.INDEX_FILE else [CONFIG_FILE])
-    snapshot.download(_needed_files(model, snapshot.folder, snapshot.names), progress)
+    config = layout.ADAPTER_CONFIG_FILE if weights in layout.ADAPTER_FILES else CONFIG_FILE
+    snapshot.download([config, weights] if weights.endswith(".json") else [config])
+    snapshot.download(_needed_files(model, snapshot.folder, snapshot.names, backend), progress)
     snapshot.remember()
     return Source(name=model, revision=snapshot.commit, folder=snapshot.folder)
 
 
-def resolve_cached(model: str, revision: str | None = None) -> Source | None:
-    """What `fetch` would give with no network, or None where it would fail."""
-    try:
-        if folder := _as_folder(model):
-            return _from_folder(model, folder, revision, progress=lambda _: None)
-        _check_hub_name(model, revision)
-        if folder := cached_snapshot(model, revision or "main"):
-            _present_files(model, folder)
-            return Source(name=model, revision=folder.name, folder=folder)
-    except (CheckpointError, DownloadError):
-        pass
-    return None
+def _from_disk(model: str, revision: str | None) -> Source:
+    if folder := _as_folder(model):
+        return _from_folder(model, folder, revision, "auto", progress=lambda _: None)
+    _check_hub_name(model, revision)
+    if not (folder := cached_snapshot(model, revision or "main")):
+        raise DownloadError(f"{model} is not in the cache.")
+    _present_files(model, folder, "auto")
+    return Source(name=model, revision=folder.name, folder=folder)
 
 
-def _needed_files(model: str, folder: Path, names: Collection[str]) -> list[str]:
+def _needed_files(
+    model: str, folder: Path, names: layout.Names, backend: BackendChoice
+) -> list[str]:
     """`folder` holds the config and any index. Weights come last, so with them all is there."""
     weights = layout.find_weights(model, names)
-    check_supported(layout.read_config(folder))
-    if _TOKENIZER_FILE not in names:
-        raise CheckpointError(
-            f"{model} has no {_TOKENIZER_FILE}. Load its tokenizer with transformers' "
-            "`AutoTokenizer`, and call `save_pretrained()` on a folder that holds the weights."
-        )
-    shards = set(layout.read_index(folder).values()) if weights == layout.INDEX_FILE else set()
-    small = {CONFIG_FILE, *TEXT_FILES}.intersection(names)
-    return [*sorted(small), weights, *sorted(shards)]
+    small = set(TEXT_FILES)
+    if weights in layout.ADAPTER_FILES:
+        base_model(folder)
+        small.add(layout.ADAPTER_CONFIG_FILE)
+    else:
+        check_runnable(layout.read_config(folder), backend)
+        if not layout.has_tokenizer(names):
+            raise CheckpointError(
+                f"{model} has no {layout.TOKENIZER_FILE}. Load its tokenizer with transformers' "
+                "`AutoTokenizer`, and call `save_pretrained()` on a folder that holds the weights."
+            )
+    if need := conversion_needed(model, names):
+        host.require_torch(need)
+    if layout.TOKENIZER_FILE not in names:
+        small.update(layout.OLD_TOKENIZER_FILES)
+    large = dict.fromkeys([weights, *layout.list_shards(folder, weights)])
+    return [*sorted(small.intersection(names)), *large]
 
 
-def _present_files(model: str, folder: Path) -> list[str]:
-    names = _needed_files(model, folder, layout.list_folder(folder))
+def _present_files(model: str, folder: Path, backend: BackendChoice) -> list[str]:
+    names = _needed_files(model, folder, layout.list_folder(folder), backend)
     for name in names:
         layout.check_present(folder / name)
     return names
 
 
 def _from_folder(
-    model: str, folder: Path, revision: str | None, progress: ReportProgress
+    model: str, folder: Path, revision: str | None, backend: BackendChoice, progress: ReportProgress
 ) -> Source:
-    digest = _hash_files(folder, _present_files(model, folder), progress)
+    digest = _hash_files(folder, _present_files(model, folder, backend), progress)
     if revision and revision != digest:
         raise DownloadError(
             f"The folder {model} is not at revision {revision!r}: its contents hash to {digest}. "

@@ -83,7 +83,7 @@ class Snapshot:
         if size is None:  # mirrors leave sizes out of the listing
             url = hf_hub_url(self._model, name, revision=self.commit)
             size = get_hf_file_metadata(url, token=self._token).size or 0
-        if size > MAX_SMALL_FILE_BYTES and not name.endswith(".safetensors"):
+        if size > MAX_SMALL_FILE_BYTES and not name.endswith((".safetensors", ".bin")):
             raise DownloadError(
                 f"{name} in {self._model} has {size:,} bytes, over the limit of "
                 f"{MAX_SMALL_FILE_BYTES // 2**20} MiB for files other than weights."

@@ -1,39 +1,58 @@
 """What a checkpoint's file names and JSON files say, for a folder and a Hub repository alike."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from paddock import user_files
 from paddock.artifacts.manifest import CONFIG_FILE, MANIFEST_FILE
 from paddock.errors import CheckpointError
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+PICKLE_FILES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+ADAPTER_CONFIG_FILE = "adapter_config.json"
+TOKENIZER_FILE = "tokenizer.json"
+OLD_TOKENIZER_FILES = (
+    *("vocab.json", "vocab.txt", "tokenizer.model", "spm.model", "sentencepiece.bpe.model"),
+    *("merges.txt", "added_tokens.json"),  # which are nothing on their own
+)
+CLASSIFIER_SUFFIX = "ForSequenceClassification"
+MLX = "mlx"
 MAX_JSON_BYTES = 32 * 2**20
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
+_MAX_TEXT_BYTES = 256 * 2**20
 _LFS_POINTER = b"version https://git-lfs"
 
+Names = Collection[str]
 
-def find_weights(model: str, names: Collection[str]) -> str:
-    """`SINGLE_FILE` or `INDEX_FILE`, in transformers' order. Otherwise says what `names` are."""
-    if CONFIG_FILE in names:
-        for name in (SINGLE_FILE, INDEX_FILE):
-            if name in names:
-                return name
+
+def find_weights(model: str, names: Names) -> str:
+    """The weights' file or index, in transformers' order. Otherwise says what `names` are."""
+    known: list[str] = [
+        *((SINGLE_FILE, INDEX_FILE, *PICKLE_FILES) if CONFIG_FILE in names else ()),
+        *(ADAPTER_FILES if ADAPTER_CONFIG_FILE in names else ()),
+    ]
+    for name in known:
+        if name in names:
+            return name
     raise CheckpointError(f"{model} {_diagnose(names)}")
 
 
-def _diagnose(names: Collection[str]) -> str:
+def has_tokenizer(names: Names) -> bool:
+    return any(name in names for name in (TOKENIZER_FILE, *OLD_TOKENIZER_FILES[:-2]))
+
+
+def _diagnose(names: Names) -> str:
     def holds(*suffixes: str) -> bool:
         return any(name.endswith(suffixes) and name != "training_args.bin" for name in names)
 
     if MANIFEST_FILE in names:
         return "is a quantized artifact, not a checkpoint. Name the model that it was made from."
-    if "adapter_config.json" in names:
-        return (
-            "is a LoRA adapter without its base model. Merge the two with peft's "
-            "`merge_and_unload()`, call `save_pretrained()`, and name that folder."
-        )
+    if ADAPTER_CONFIG_FILE in names:
+        return f"is an adapter without its {ADAPTER_FILES[0]}. Download or copy all of it."
     if holds(".gguf") and not holds(".safetensors"):
         return "holds GGUF files, which are converted already. Name the original model."
     if CONFIG_FILE not in names:
@@ -45,8 +64,8 @@ def _diagnose(names: Collection[str]) -> str:
         )
     if holds(".bin", ".pt", ".pth"):
         return (
-            "has only pickled weights (.bin or .pt), which can run code when read. If you trust "
-            "them, load the model in transformers and call `save_pretrained()` to get safetensors."
+            f"has pickled weights, but neither {' nor '.join(PICKLE_FILES)}. "
+            "Load the model in transformers and call `save_pretrained()`."
         )
     return f"has no weights: {SINGLE_FILE} is missing. Download or copy the whole model."
 
@@ -59,38 +78,81 @@ def list_folder(folder: Path) -> set[str]:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    config = _read_object(folder / CONFIG_FILE)
-    # The second key is MLX's.
-    if scheme := config.get("quantization_config") or config.get("quantization"):
-        method = scheme.get("quant_method") if isinstance(scheme, dict) else None
+    return read_object(folder / CONFIG_FILE)
+
+
+def class_name(config: Mapping[str, Any]) -> str | None:
+    classes = config.get("architectures")
+    return str(classes[0]) if isinstance(classes, list) and classes else None
+
+
+def is_classifier(config: Mapping[str, Any]) -> bool:
+    return (class_name(config) or "").endswith(CLASSIFIER_SUFFIX)
+
+
+def trained_context(folder: Path) -> int | None:
+    """None for an architecture that has no limit of its own."""
+    config = read_config(folder)
+    text = config["text_config"] if isinstance(config.get("text_config"), dict) else config
+    limits = [next((text[key] for key in _CONTEXT_KEYS if key in text), None)]
+    if is_classifier(config) and (folder / "tokenizer_config.json").is_file():
+        # RoBERTa keeps two positions for itself, and only its tokenizer says so.
+        limits.append(read_object(folder / "tokenizer_config.json").get("model_max_length"))
+    return min((limit for limit in limits if isinstance(limit, int) and limit > 1), default=None)
+
+
+def quantization_method(config: Mapping[str, Any]) -> str | None:
+    if config.get("quantization"):
+        return MLX
+    if not (scheme := config.get("quantization_config")):
+        return None
+    return str((isinstance(scheme, dict) and scheme.get("quant_method")) or "unknown")[:40]
+
+
+def refuse_quantized(config: Mapping[str, Any]) -> None:
+    if method := quantization_method(config):
         raise CheckpointError(
-            f"This checkpoint is already quantized{f' ({method!r:.40})' if method else ''}. "
-            "Paddock does its own quantizing: name the original bf16, f16 or f32 model."
+            f"This checkpoint is already quantized ({method!r}). Name the original bf16, f16 or "
+            f"f32 model{'' if method == MLX else ', or serve this one with --backend vllm'}."
         )
-    return config
 
 
-def read_index(folder: Path) -> dict[str, str]:
+def list_shards(folder: Path, weights: str) -> list[str]:
+    """The files that hold the tensors, given what `find_weights` found."""
+    is_index = weights.endswith(".json")
+    return sorted(set(read_index(folder, weights).values())) if is_index else [weights]
+
+
+def read_index(folder: Path, name: str = INDEX_FILE) -> dict[str, str]:
     """The shard that holds each tensor."""
-    path = folder / INDEX_FILE
-    shards = _read_object(path).get("weight_map")
+    path = folder / name
+    suffix = Path(name.removesuffix(".index.json")).suffix
+    shards = read_object(path).get("weight_map")
     if not isinstance(shards, dict) or not shards:
         raise CheckpointError(f"{path} has no `weight_map`. Download or save the model again.")
     for shard in shards.values():
-        if not _is_shard_name(shard):
+        if not _is_shard_name(shard, suffix):
             raise CheckpointError(
-                f"{path} names {shard!r:.200}, which is not a safetensors file inside its folder. "
+                f"{path} names {shard!r:.200}, which is not a {suffix[1:]} file inside its folder. "
                 "Correct the index, or save the model again."
             )
     return shards
 
 
-def _is_shard_name(name: object) -> bool:
+def encode_index(weight_map: Mapping[str, str]) -> bytes:
+    return json.dumps({"metadata": {}, "weight_map": weight_map}, indent=1).encode()
+
+
+def shard_name(number: int) -> str:
+    return f"model-{number:05}.safetensors"
+
+
+def _is_shard_name(name: object, suffix: str) -> bool:
     # By name alone: in the Hub's cache every file is a link that leads out of the folder.
     if not isinstance(name, str) or not name.isprintable() or len(name) > 255:
         return False
     path = PurePosixPath(name)
-    return path.suffix == ".safetensors" and not path.is_absolute() and ".." not in path.parts
+    return path.suffix == suffix and not path.is_absolute() and ".." not in path.parts
 
 
 def check_present(path: Path) -> None:
@@ -115,7 +177,12 @@ def unreadable(path: Path, error: OSError) -> CheckpointError:
     )
 
 
-def _read_object(path: Path) -> dict[str, Any]:
+def read_as_utf8(path: Path) -> bytes:
+    """Other programs read a model's text files in no other encoding."""
+    return user_files.read_text(path, what="model file", max_bytes=_MAX_TEXT_BYTES).encode()
+
+
+def read_object(path: Path) -> dict[str, Any]:
     check_present(path)
     if path.stat().st_size > MAX_JSON_BYTES:
         raise CheckpointError(f"{path} is over the limit of {MAX_JSON_BYTES // 2**20} MiB.")

@@ -1,0 +1,175 @@
+"""q8 and q4 for the GPU backends, in the compressed-tensors library's packed format.
+
+The model runs once, in float32, on one batch: calibration text, measurement text, and the
+measurement text again. Each matrix is read when the pass reaches it. The first part of the batch
+decides its scales, the second meets the original, and the third meets what was stored. Only the
+embeddings and one matrix are in memory at a time.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import compressed_tensors
+import numpy as np
+import torch
+from compressed_tensors.compressors import PackedQuantizationCompressor
+from compressed_tensors.quantization import QuantizationArgs, QuantizationConfig, QuantizationScheme
+from torch import Tensor, nn
+
+from paddock.artifacts.writer import ArtifactWriter
+from paddock.errors import CheckpointError
+from paddock.prepare import pretrained
+from paddock.prepare.checkpoint import Checkpoint
+from paddock.prepare.corpus import calibration_texts, measurement_texts
+from paddock.prepare.fidelity import FidelityMeter
+from paddock.prepare.rounding import round_weights
+from paddock.prepare.samples import token_rows
+from paddock.prepare.shards import ShardWriter, read_tensor
+from paddock.spec.preparation import Fidelity, Progress, ReportProgress
+from paddock.text.codec import TextCodec
+
+_FORMAT = "pack-quantized"
+_GROUP = 32
+# Symmetric and weights alone: what vLLM has kernels for on the widest range of cards.
+_WEIGHTS: dict[str, dict[str, Any]] = {
+    "q8": {"num_bits": 8, "strategy": "channel"},
+    "q4": {"num_bits": 4, "strategy": "group", "group_size": _GROUP},
+}
+_TEXT_TOKENS = 384
+_LOGITS_AT_ONCE = 4096
+
+
+def obstacle(config: Mapping[str, Any]) -> str | None:
+    """Why the model cannot be compressed, if it cannot."""
+    if "text_config" in config:
+        return "it has parts that do not read text"
+    model = pretrained.skeleton(config)
+    if any(parameter.ndim > 2 and "expert" in name for name, parameter in model.named_parameters()):
+        return "it is a mixture of experts"
+    if not _matrices(model):
+        return f"it has no plain linear layers whose width is a multiple of {_GROUP}"
+    return None
+
+
+class Compression:
+    """`model` is a skeleton, and is used up."""
+
+    def __init__(self, checkpoint: Checkpoint, model: Any, quantization: str) -> None:
+        self._checkpoint, self._model = checkpoint, model
+        self._targets = _matrices(model)
+        self._ignored = [
+            name
+            for name, module in model.named_modules()
+            if isinstance(module, nn.Linear) and name not in self._targets
+        ]
+        weights = QuantizationArgs(type="int", symmetric=True, **_WEIGHTS[quantization])
+        self._scheme = QuantizationScheme(targets=["Linear"], weights=weights, format=_FORMAT)
+        stored = read_tensor(checkpoint, self._stored(f"{next(iter(self._targets))}.weight")).dtype
+        self._dtype = torch.float16 if stored == torch.float16 else torch.bfloat16
+
+    def config(self) -> dict[str, Any]:
+        """What config.json gains."""
+        described = QuantizationConfig(
+            config_groups={"group_0": self._scheme},
+            format=_FORMAT,
+            quantization_status="compressed",
+            ignore=self._ignored,
+        ).model_dump(mode="json")
+        dtype = str(self._dtype).removeprefix("torch.")
+        return {
+            "quantization_config": {**described, "version": compressed_tensors.__version__},
+            **dict.fromkeys(("dtype", "torch_dtype"), dtype),
+        }
+
+    @torch.no_grad()
+    def run(self, codec: TextCodec, writer: ArtifactWriter, progress: ReportProgress) -> Fidelity:
+        context = getattr(self._model.config, "max_position_embeddings", None) or _TEXT_TOKENS
+        length = min(_TEXT_TOKENS, context)
+        calibrating = token_rows(codec, calibration_texts(), length)
+        measured = token_rows(codec, measurement_texts(), length + 1)
+        parts = [calibrating, measured[:, :-1], measured[:, :-1]]
+        sizes, shards, waiting = [len(p) for p in parts], ShardWriter(writer), set(self._targets)
+
+        def multiply(name: str, bias: Tensor | None, inputs: Tensor) -> Tensor:
+            if name not in waiting or len(inputs) != sum(sizes):
+                raise _unusual(name)
+            waiting.remove(name)
+            weight = read_tensor(self._checkpoint, self._stored(f"{name}.weight")).float()
+            calibration, original, quantized = torch.split(inputs, sizes)
+            stored = self._store(name, weight, calibration, shards)
+            total = len(self._targets)
+            progress(Progress(task="quantize", done=total - len(waiting), total=total))
+            pairs = ((calibration, stored), (original, weight), (quantized, stored))
+            return torch.cat([nn.functional.linear(x, matrix, bias) for x, matrix in pairs])
+
+        self._fill(multiply, shards)
+        head = self._model.get_output_embeddings()
+        head.register_forward_pre_hook(lambda _, inputs: (inputs[0][sizes[0] :],))
+        logits = self._model(torch.from_numpy(np.concatenate(parts)), use_cache=False).logits
+        if waiting:
+            raise _unusual(min(waiting))
+        shards.finish()
+        original, quantized = logits.flatten(0, 1).chunk(2)
+        return _compare(original, quantized, measured[:, 1:].ravel())
+
+    def _fill(self, multiply: Callable[..., Tensor], shards: ShardWriter) -> None:
+        """Load and store every tensor but the matrices, and send those to `multiply`."""
+        model, streamed, tensors = self._model, {f"{name}.weight" for name in self._targets}, {}
+        parameters = dict(model.named_parameters())  # without the second of a tied pair
+        buffers = [n for n, _ in model.named_buffers() if n in self._checkpoint]
+        for name in sorted({*parameters, *buffers} & model.state_dict().keys() - streamed):
+            tensor = read_tensor(self._checkpoint, self._stored(name))
+            is_float = tensor.is_floating_point()
+            shards.add(name, tensor.to(self._dtype) if is_float else tensor)
+            tensors[name] = tensor.float() if is_float else tensor
+        with pretrained.explaining(str(self._checkpoint.folder)):
+            model.load_state_dict(tensors, strict=False, assign=True)
+        model.tie_weights()
+        for name, module in self._targets.items():
+            module.forward = partial(multiply, name, module.bias)  # type: ignore[method-assign]
+
+    def _store(self, name: str, weight: Tensor, inputs: Tensor, shards: ShardWriter) -> Tensor:
+        """Returns the matrix as a reader of the stored tensors will have it."""
+        if weight.shape != self._targets[name].weight.shape:
+            raise CheckpointError(f"The shape of {name} is not what config.json calls for.")
+        settings = self._scheme.weights
+        rounded, scale = round_weights(
+            weight, inputs.flatten(0, -2), settings.num_bits, settings.group_size, self._dtype
+        )
+        library = PackedQuantizationCompressor
+        packed = library.compress({"weight": rounded, "weight_scale": scale}, self._scheme)
+        for part, tensor in packed.items():
+            shards.add(f"{name}.{part}", tensor)
+        restored: Tensor = library.decompress(packed, self._scheme)["weight"]
+        return restored.float()
+
+    def _stored(self, name: str) -> str:
+        """A checkpoint saved from the bare model has no prefix on its names."""
+        bare = name.removeprefix(f"{self._model.base_model_prefix}.")
+        return bare if name not in self._checkpoint and bare in self._checkpoint else name
+
+
+def _matrices(model: Any) -> dict[str, nn.Linear]:
+    head = model.get_output_embeddings()
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if type(module) is nn.Linear and module is not head and module.in_features % _GROUP == 0
+    }
+
+
+def _compare(original: Tensor, quantized: Tensor, targets: Any) -> Fidelity:
+    meter = FidelityMeter(targets)
+    with np.errstate(all="ignore"):  # overflow is reported once, by the meter
+        for first in range(0, original.shape[1], _LOGITS_AT_ONCE):
+            columns = slice(first, first + _LOGITS_AT_ONCE)
+            meter.add(first, original[:, columns].numpy(), quantized[:, columns].numpy())
+        return meter.result()
+
+
+def _unusual(name: str) -> CheckpointError:
+    return CheckpointError(
+        f"This architecture uses {name} in a way that Paddock cannot quantize. "
+        "Use --quantization bf16, or name a checkpoint that is already quantized."
+    )

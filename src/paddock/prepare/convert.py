@@ -1,0 +1,114 @@
+"""Brings an old checkpoint or an adapter to the one form that the rest of Paddock reads."""
+
+import errno
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from paddock.artifacts.staging import Staging
+from paddock.errors import ArtifactError, CheckpointError
+from paddock.prepare import host, layout
+from paddock.prepare.sources import AdapterSource, model_config
+from paddock.spec.preparation import ReportProgress, Source
+from paddock.text.codec import TEXT_FILES
+
+
+@contextmanager
+def as_safetensors(source: Source, beside: Path, progress: ReportProgress) -> Iterator[Source]:
+    """Safetensors and a tokenizer.json. What has to be made lasts until the block ends."""
+    names = layout.list_folder(source.folder)
+    if not (need := conversion_needed(source.name, names)):
+        yield source
+        return
+    host.require_torch(need)
+    with _scratch(beside) as folder:
+        if isinstance(source, AdapterSource):
+            from paddock.prepare.lora import merge
+
+            with as_safetensors(source.base, beside, progress) as base, _reporting(folder):
+                _copy_text(base.folder, folder)
+                if layout.has_tokenizer(names):  # it may have new tokens, or a new template
+                    _copy_text(source.folder, folder)
+                merge(source.folder, base.folder, model_config(source), folder, progress)
+        else:
+            with _reporting(folder):
+                _copy_text(source.folder, folder)
+                _bring_weights(source, folder, progress)
+        yield Source(name=source.name, revision=source.revision, folder=folder)
+
+
+def conversion_needed(model: str, names: layout.Names) -> str | None:
+    """Reads on into "needs PyTorch"."""
+    weights = layout.find_weights(model, names)
+    if weights in layout.ADAPTER_FILES:
+        return f"{model} is a LoRA adapter, and merging it into its base model"
+    if weights in layout.PICKLE_FILES:
+        return f"{model} has its weights in .bin files, and reading those safely"
+    if layout.TOKENIZER_FILE not in names:
+        return f"{model} has no {layout.TOKENIZER_FILE}, and making one"
+    return None
+
+
+def _bring_weights(source: Source, folder: Path, progress: ReportProgress) -> None:
+    weights = layout.find_weights(source.name, layout.list_folder(source.folder))
+    shards = layout.list_shards(source.folder, weights)
+    if weights in layout.PICKLE_FILES:
+        from paddock.prepare.pickles import convert_shards
+
+        convert_shards([source.folder / shard for shard in shards], folder, progress)
+        return
+    for name in {weights, *shards}:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to((source.folder / name).resolve())
+
+
+def _copy_text(source: Path, folder: Path) -> None:
+    if (source / "tokenizer_config.json").is_file() and "chat_template" in layout.read_object(
+        source / "tokenizer_config.json"
+    ):
+        (folder / "chat_template.jinja").unlink(missing_ok=True)  # the base's, which would win
+    for name in TEXT_FILES:
+        if (source / name).is_file():
+            shutil.copyfile(source / name, folder / name)
+    if not (source / layout.TOKENIZER_FILE).is_file():
+        _write_tokenizer(source, folder)
+
+
+def _write_tokenizer(source: Path, folder: Path) -> None:
+    import transformers
+
+    from paddock.prepare.pretrained import explaining
+
+    with explaining(f"the tokenizer in {source}"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            source, trust_remote_code=False, local_files_only=True
+        )
+    tokenizer.save_pretrained(folder)
+    if not (folder / layout.TOKENIZER_FILE).is_file():
+        raise CheckpointError(
+            f"The tokenizer in {source} has no {layout.TOKENIZER_FILE} form, which Paddock needs. "
+            "Serve the model elsewhere, and use --backend openai."
+        )
+
+
+@contextmanager
+def _scratch(beside: Path) -> Iterator[Path]:
+    with _reporting(beside.parent):
+        staging = Staging(beside)
+    with closing(staging):
+        yield staging.folder
+
+
+@contextmanager
+def _reporting(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        raise ArtifactError(
+            f"Cannot write the converted model in {folder}: "
+            f"{'the disk is full' if is_full else error}. It needs room for one more copy."
+        ) from error

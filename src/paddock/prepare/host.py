@@ -1,0 +1,80 @@
+"""What this machine offers the backends: GPUs, the torch extra and vLLM."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from paddock.engine.machine import available_memory_bytes
+from paddock.errors import ConfigurationError
+
+_TORCH_EXTRA = ("torch", "transformers", "accelerate", "compressed_tensors", "peft")
+_QUERY = ("--query-gpu=index,uuid,name,memory.total,memory.free", "--format=csv,noheader,nounits")
+_QUERY_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Gpu:
+    device: str  # such as "cuda:0", counted among those that this process may see
+    index: int  # the machine's own number for it, in bus order
+    name: str
+    total_bytes: int
+    free_bytes: int
+
+
+def has_torch() -> bool:
+    return all(find_spec(module) for module in _TORCH_EXTRA)
+
+
+def require_torch(need: str) -> None:
+    if not has_torch():
+        raise ConfigurationError(
+            f"{need} needs PyTorch and transformers. Install Paddock's torch extra: "
+            '`pip install ".[torch]"` in its source folder.'
+        )
+
+
+def find_vllm() -> str | None:
+    """On PATH, so that it can have an environment of its own, or else beside this Python."""
+    return shutil.which("vllm") or shutil.which("vllm", path=os.path.dirname(sys.executable))  # noqa: PTH120
+
+
+def list_gpus() -> list[Gpu]:
+    """Asks nvidia-smi, since asking CUDA would itself take memory on every card."""
+    rows = _query_driver()
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        rows = _only(rows, [name.strip() for name in visible.split(",")])
+    return [
+        Gpu(f"cuda:{place}", int(index), name, _bytes(total), _bytes(free))
+        for place, (index, _, name, total, free) in enumerate(rows)
+    ]
+
+
+def _query_driver() -> list[list[str]]:
+    try:
+        listing = subprocess.check_output(
+            ["nvidia-smi", *_QUERY], text=True, timeout=_QUERY_SECONDS, stderr=subprocess.DEVNULL
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    rows = csv.reader(listing.splitlines(), skipinitialspace=True)
+    return [row for row in rows if len(row) == 5 and row[0].isdigit()]
+
+
+def _only(rows: list[list[str]], names: list[str]) -> list[list[str]]:
+    """As CUDA reads the variable: numbers or UUIDs, up to the first that names nothing."""
+    kept = []
+    for name in names:
+        matches = [r for r in rows if r[0] == name or (len(name) > 4 and r[1].startswith(name))]
+        if not matches:
+            break
+        kept.append(matches[0])
+    return kept
+
+
+def _bytes(mebibytes: str) -> int:
+    # A GPU that shares the machine's memory reports "[N/A]".
+    return int(mebibytes) * 2**20 if mebibytes.isdigit() else available_memory_bytes()

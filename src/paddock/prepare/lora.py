@@ -1,0 +1,79 @@
+"""Merges a PEFT LoRA adapter into its base model, which it holds in memory whole."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+
+from paddock.engine.machine import available_memory_bytes
+from paddock.errors import CheckpointError, OutOfMemoryError
+from paddock.prepare import layout, pretrained
+from paddock.prepare.checkpoint import Checkpoint
+from paddock.prepare.pickles import read_pickle
+from paddock.spec.preparation import Progress, ReportProgress
+
+_STEPS = 3
+_SHARD_SIZE = "2GB"
+_CLASSIFIER_HEADS = ("score.weight", "classifier.weight", "classifier.out_proj.weight")
+_EMBEDDINGS = ("embed_tokens.weight", "embed_tokens.base_layer.weight", "wte.weight")
+
+
+def merge(
+    adapter: Path, base: Path, config: Mapping[str, Any], out: Path, progress: ReportProgress
+) -> None:
+    """`out` holds the tokenizer already."""
+    _check_memory(base)
+    progress(Progress(task="merge", done=0, total=_STEPS))
+    with pretrained.explaining(f"the adapter in {adapter}"):
+        trained = _read_weights(adapter)
+        labels = _rows(trained, _CLASSIFIER_HEADS) if layout.is_classifier(config) else None
+        head = {"num_labels": labels, "new_head": True} if labels else {}
+        model = pretrained.load(base, config, dtype="auto", **head)  # type: ignore[arg-type]
+        progress(Progress(task="merge", done=1, total=_STEPS))
+
+        tokens = Tokenizer.from_file(str(out / layout.TOKENIZER_FILE)).get_vocab_size()
+        rows = model.get_input_embeddings().num_embeddings
+        if (wanted := _rows(trained, _EMBEDDINGS) or max(rows, tokens)) != rows:
+            model.resize_token_embeddings(wanted, mean_resizing=False)
+        merged = _attach(model, adapter, trained).merge_and_unload(safe_merge=True)
+    progress(Progress(task="merge", done=2, total=_STEPS))
+    merged.save_pretrained(out, max_shard_size=_SHARD_SIZE)
+    progress(Progress(task="merge", done=_STEPS, total=_STEPS))
+
+
+def _attach(model: Any, adapter: Path, trained: dict[str, torch.Tensor]) -> Any:
+    """peft only warns about tensors that find no place, and the result would be the base model."""
+    settings = layout.read_object(adapter / layout.ADAPTER_CONFIG_FILE)
+    # Nothing that it names is fetched or imported.
+    settings |= {"base_model_name_or_path": None, "megatron_config": None, "inference_mode": True}
+    wrapped = peft.get_peft_model(model, peft.LoraConfig.from_peft_type(**settings))
+    report: Any = peft.set_peft_model_state_dict(wrapped, trained)
+    if strays := report.unexpected_keys + [key for key in report.missing_keys if "lora_" in key]:
+        raise CheckpointError(
+            f"The adapter in {adapter} does not fit its base model, at {strays[0]!r:.200}. "
+            f"Check `base_model_name_or_path` and `target_modules` in {layout.ADAPTER_CONFIG_FILE}."
+        )
+    return wrapped
+
+
+def _read_weights(adapter: Path) -> dict[str, torch.Tensor]:
+    path = adapter / layout.find_weights(str(adapter), layout.list_folder(adapter))
+    return load_file(path) if path.suffix == ".safetensors" else read_pickle(path)
+
+
+def _rows(tensors: Mapping[str, torch.Tensor], endings: tuple[str, ...]) -> int | None:
+    return next((len(tensor) for name, tensor in tensors.items() if name.endswith(endings)), None)
+
+
+def _check_memory(base: Path) -> None:
+    needed, available = Checkpoint(base).nbytes, available_memory_bytes()
+    if needed > available:
+        raise OutOfMemoryError(
+            f"Merging the adapter needs {needed // 2**20:,} MB of memory, and "
+            f"{available // 2**20:,} MB is available. Merge it on a larger machine, with "
+            "`paddock quantize`."
+        )

@@ -1,0 +1,141 @@
+"""The one place where a model's backend and stored precision are chosen."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from paddock.engine.architectures import check_supported
+from paddock.errors import CheckpointError, ConfigurationError
+from paddock.prepare import host, layout
+from paddock.prepare.quantize import QUANTIZER_VERSION
+from paddock.prepare.sources import AdapterSource, model_config
+from paddock.spec.deployment import BackendChoice
+from paddock.spec.preparation import Source
+from paddock.spec.variants import ArtifactBackend, BuildOptions, StoredQuantization, Variant
+
+# Raise this when the same model would be stored as another checkpoint.
+CHECKPOINT_VERSION = 1
+_TORCH_METHODS = (None, "compressed-tensors")  # the others need kernels that the extra lacks
+
+Config = Mapping[str, Any]
+
+
+def choose_variant(source: Source, options: BuildOptions) -> Variant:
+    """What `build` would make. It reads no weights."""
+    config = model_config(source)
+    backend, reason = _choose_backend(config, options)
+    check_runnable(config, options.backend)
+    check_runnable(config, backend)
+    return Variant(
+        backend=backend,
+        quantization=_choose_quantization(config, backend, options),
+        version=QUANTIZER_VERSION if backend == "native" else CHECKPOINT_VERSION,
+        base_revision=source.base.revision if isinstance(source, AdapterSource) else None,
+        reason=reason,
+    )
+
+
+def check_runnable(config: Config, backend: BackendChoice) -> None:
+    """With `auto`, refuse only what no backend could run."""
+    if backend == "native":
+        layout.refuse_quantized(config)
+        check_supported(config)
+        return
+    if backend == "auto" and not _native_obstacle(config):
+        return
+    if backend == "vllm" and layout.is_classifier(config):
+        raise ConfigurationError("The vllm backend serves no classifier. Use --backend auto.")
+    method = layout.quantization_method(config)
+    has_vllm = backend == "vllm" or (backend == "auto" and host.find_vllm())
+    if method == layout.MLX or not (has_vllm or method in _TORCH_METHODS):
+        layout.refuse_quantized(config)
+    host.require_torch(
+        f"Since {_native_obstacle(config)}, it" if backend == "auto" else f"The {backend} backend"
+    )
+    from paddock.prepare import pretrained
+
+    if obstacle := pretrained.obstacle(config):
+        raise CheckpointError(
+            f"The model is not supported: {obstacle}. Upgrade transformers, or serve the model "
+            "elsewhere and use --backend openai."
+        )
+
+
+def _choose_backend(config: Config, options: BuildOptions) -> tuple[ArtifactBackend, str]:
+    accelerators = [device for device in options.devices if device != "cpu"]
+    if options.backend == "openai":
+        raise ConfigurationError("The openai backend needs the URL of a server that is running.")
+    if options.backend == "vllm" and options.deterministic:
+        raise ConfigurationError(
+            "vLLM's answers depend on what else is in a batch. With --deterministic, use "
+            "--backend auto, native or transformers."
+        )
+    if options.backend != "auto":
+        return options.backend, "it was asked for"
+
+    has_gpu = accelerators != ["mps"] and bool(
+        accelerators if options.devices else host.list_gpus()
+    )
+    if has_gpu:
+        if not (obstacle := _vllm_obstacle(config, options)):
+            return "vllm", "there is a GPU, and vLLM is installed"
+        if accelerators or _torch_has_cuda():
+            return "transformers", f"there is a GPU, and {obstacle}"
+    if accelerators:
+        return "transformers", "the device is mps"
+    if obstacle := _native_obstacle(config):
+        return "transformers", obstacle
+    idle = ", and neither vLLM nor PyTorch can use the GPU for it" if has_gpu else ""
+    return "native", f"the native engine runs this architecture{idle}"
+
+
+def _native_obstacle(config: Config) -> str | None:
+    if layout.quantization_method(config):
+        return "the checkpoint is already quantized"
+    try:
+        check_supported(config)
+    except CheckpointError:
+        name = layout.class_name(config) or str(config.get("model_type"))
+        return f"the native engine cannot run this {name!r:.80}"
+    return None
+
+
+def _vllm_obstacle(config: Config, options: BuildOptions) -> str | None:
+    if options.deterministic:
+        return "vLLM's answers do not repeat exactly"
+    if layout.is_classifier(config):
+        return "the model is a classifier"
+    if not host.find_vllm():
+        return "vLLM is not installed"
+    if not host.has_torch():
+        return "the torch extra is not installed"
+    return None
+
+
+def _torch_has_cuda() -> bool:
+    if not host.has_torch():
+        return False
+    import torch
+
+    return torch.version.cuda is not None
+
+
+def _choose_quantization(
+    config: Config, backend: ArtifactBackend, options: BuildOptions
+) -> StoredQuantization:
+    asked = options.quantization
+    if backend == "native":
+        return asked or "q8"
+    if layout.quantization_method(config) or layout.is_classifier(config):
+        return "original"
+    if asked == "bf16" or (asked is None and backend == "transformers"):
+        return asked or "original"
+    from paddock.prepare import compress
+
+    if not (obstacle := compress.obstacle(config)):
+        return asked or "q8"
+    if asked:
+        raise CheckpointError(
+            f"This model cannot be stored at {asked}: {obstacle}. Leave --quantization out, or "
+            "name a checkpoint that is already quantized."
+        )
+    return "original"
