@@ -1,18 +1,49 @@
-"""The one place where a backend is chosen."""
+"""The one place where a backend is opened. `prepare.variants` has chosen which."""
 
 from paddock.artifacts.reader import Artifact
 from paddock.backends.adapter import TextAdapter
 from paddock.backends.native import NativeModel
-from paddock.backends.protocol import Backend
+from paddock.backends.protocol import Backend, TokenModel
 from paddock.errors import ConfigurationError
+from paddock.prepare import host
 from paddock.spec.deployment import ReplicaSpec
 from paddock.text.codec import TextCodec
 
 
 def open_backend(spec: ReplicaSpec) -> Backend:
     """Blocks while the model loads."""
-    if spec.artifact is None:
-        raise ConfigurationError("No backend serves a remote model.")
+    if spec.remote:
+        from paddock.backends.remote.backend import RemoteBackend
+        from paddock.backends.remote.client import Patience
+
+        return RemoteBackend(spec.remote, spec.engine, Patience())
+    assert spec.artifact is not None
     artifact = Artifact(spec.artifact)
     codec = TextCodec.from_folder(artifact.folder)
-    return TextAdapter(NativeModel(artifact, spec.engine, codec.vocabulary_size), codec)
+    try:
+        return TextAdapter(_open_model(artifact, spec, codec.vocabulary_size), codec)
+    except BaseException:
+        codec.close()
+        raise
+
+
+def _open_model(artifact: Artifact, spec: ReplicaSpec, vocabulary_size: int) -> TokenModel:
+    made_for = artifact.info.backend
+    backend = made_for if spec.backend == "auto" else spec.backend
+    # transformers and vLLM read the same files.
+    if backend == "openai" or (backend == "native") != (made_for == "native"):
+        raise ConfigurationError(
+            f"The artifact in {artifact.folder} was made for the {made_for} backend, and "
+            f"{backend} cannot read it. Leave --backend out, or name the original model."
+        )
+    if backend == "native":
+        return NativeModel(artifact, spec.engine, vocabulary_size)
+    if backend == "vllm":
+        from paddock.backends.vllm.model import VllmModel
+        from paddock.backends.vllm.process import Timing
+
+        return VllmModel(artifact, spec.engine, vocabulary_size, Timing())
+    host.require_torch("The transformers backend")
+    from paddock.backends.pytorch.model import TorchModel
+
+    return TorchModel(artifact, spec.engine, vocabulary_size)

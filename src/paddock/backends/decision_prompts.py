@@ -51,7 +51,7 @@ class DecisionPrompts:
 
     def build(self, request: DecideRequest) -> list[PosedQuestion]:
         """Raises `DecisionTooLargeError` at the first prompt that is too long."""
-        _check(request)
+        check_request(request)
         # The longest goes first, so that a refusal is quick and gives the count that matters.
         longest = max(request.questions, key=_characters)
         try:
@@ -68,22 +68,17 @@ class DecisionPrompts:
     def _pose(
         self, encoder: SplicingEncoder, request: DecideRequest, question: Question
     ) -> PosedQuestion:
-        options, digest, rotations = question.options, "", []
-        for shift in range(len(options) if request.debias else 1):
-            text = self._write(request.state, question.question, options[shift:] + options[:shift])
-            rotations.append(self._query(encoder, text, question))
-            if shift == 0:
+        digest, queries = "", []
+        for options in rotations(question, debias=request.debias):
+            text = self._write(request.state, question.question, options)
+            queries.append(self._query(encoder, text, question))
+            if not digest:
                 plain = self._codec.tokenizer.literals.unmark(text)
                 digest = hashlib.sha256(plain.encode()).hexdigest()
-        return PosedQuestion(question, digest, rotations)
+        return PosedQuestion(question, digest, queries)
 
     def _write(self, state: str, question: str, options: Sequence[Option]) -> str:
-        lines = (
-            f"{label}. {option.description or option.id}"
-            for label, option in zip(LABELS, options, strict=False)
-        )
-        content = _PROMPT.format(state=state, question=question, options="\n".join(lines))
-        check_unicode(content, "The state or a question")
+        content = write_question(state, question, options)
         if not self._codec.has_chat_template:
             return f"{self._codec.tokenizer.literals.mark(content)}\n\n{_ANSWER_LEAD}"
         prompt = ChatPrompt(
@@ -123,12 +118,27 @@ class DecisionPrompts:
         )
 
 
+def write_question(state: str, question: str, options: Sequence[Option]) -> str:
+    lines = (
+        f"{label}. {option.description or option.id}"
+        for label, option in zip(LABELS, options, strict=False)
+    )
+    content = _PROMPT.format(state=state, question=question, options="\n".join(lines))
+    check_unicode(content, "The state or a question")
+    return content
+
+
+def rotations(question: Question, *, debias: bool) -> list[tuple[Option, ...]]:
+    options = question.options
+    return [options[shift:] + options[:shift] for shift in range(len(options) if debias else 1)]
+
+
 def _characters(question: Question) -> int:
     options = (option.description or option.id for option in question.options)
     return len(question.question) + sum(len(f"A. {text}\n") for text in options)
 
 
-def _check(request: DecideRequest) -> None:
+def check_request(request: DecideRequest) -> None:
     for question in request.questions:
         if len({option.id for option in question.options}) < len(question.options):
             raise InvalidRequestError(

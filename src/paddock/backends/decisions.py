@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from paddock.backends.decision_prompts import PosedQuestion
 from paddock.backends.protocol import TokenModel
-from paddock.spec.decisions import DecideResult, Decision
-from paddock.spec.tokens import NextTokenScores
+from paddock.spec.decisions import DecideResult, Decision, Question
 
 
 async def decide(
@@ -17,7 +16,13 @@ async def decide(
     remaining = iter(scores)
     return DecideResult(
         decisions=tuple(
-            _decision(posed, [next(remaining) for _ in posed.rotations], temperature)
+            weigh_options(
+                posed.question,
+                [next(remaining).logprobs for _ in posed.rotations],
+                temperature,
+                prompt_sha256=posed.prompt_sha256,
+                input_tokens=max(len(query.prompt_ids) for query in posed.rotations),
+            )
             for posed in questions
         ),
         computed_tokens=sum(len(query.prompt_ids) for query in queries)
@@ -25,25 +30,31 @@ async def decide(
     )
 
 
-def _decision(
-    posed: PosedQuestion, scores: Sequence[NextTokenScores], temperature: float
+def weigh_options(
+    question: Question,
+    scores: Sequence[Sequence[float]],
+    temperature: float,
+    *,
+    prompt_sha256: str,
+    input_tokens: int,
 ) -> Decision:
-    option_ids = tuple(option.id for option in posed.question.options)
-    by_label = [_softmax(score.logprobs, temperature) for score in scores]
+    """`scores` has the labels' logprobs for each rotation of the options."""
+    option_ids = tuple(option.id for option in question.options)
+    by_label = [_softmax(logprobs, temperature) for logprobs in scores]
     # Rotation `shift` gave the first label to option `shift`.
     probabilities = tuple(
         math.fsum(labels[option - shift] for shift, labels in enumerate(by_label)) / len(scores)
         for option in range(len(option_ids))
     )
-    mass = math.fsum(math.exp(logprob) for score in scores for logprob in score.logprobs)
+    mass = math.fsum(math.exp(logprob) for logprobs in scores for logprob in logprobs)
     return Decision(
-        id=posed.question.id,
+        id=question.id,
         top=option_ids[probabilities.index(max(probabilities))],
         probabilities=probabilities,
         option_ids=option_ids,
         label_mass=min(1.0, mass / len(scores)),
-        prompt_sha256=posed.prompt_sha256,
-        input_tokens=max(len(query.prompt_ids) for query in posed.rotations),
+        prompt_sha256=prompt_sha256,
+        input_tokens=input_tokens,
     )
 
 

@@ -32,6 +32,11 @@ class WorkerModel(Generic[EngineType]):
             self._worker.cancel(job)
 
 
+def without_padding(ids: Sequence[int], pad_id: object) -> Sequence[int]:
+    """A classifier was trained to be read at its last token that is not padding."""
+    return ids[: next((i for i in reversed(range(len(ids))) if ids[i] != pad_id), 0) + 1]
+
+
 class _Stream(Generic[EngineType]):
     def __init__(self, worker: Worker[EngineType], job: Generation) -> None:
         self._worker, self._job = worker, job

@@ -1,0 +1,1 @@
+"""The transformers backend. Importing any module here imports PyTorch."""

@@ -1,0 +1,1 @@
+"""Models behind OpenAI's API: the client, and the `openai` backend."""

@@ -1,0 +1,183 @@
+"""The `openai` backend: a model on a server that already runs."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing, contextmanager
+from urllib.parse import urlsplit
+
+from paddock.backends.devices import DEFAULT_CONTEXT, MB
+from paddock.backends.remote.bodies import Call, write_call
+from paddock.backends.remote.client import ApiClient, Patience
+from paddock.backends.remote.decisions import RemoteDecisions
+from paddock.backends.remote.fanout import Fanout, candidate_seed
+from paddock.backends.remote.replies import Choice, Chunk, Usage
+from paddock.backends.remote.survey import Server, survey
+from paddock.errors import ConfigurationError, InvalidRequestError
+from paddock.spec.decisions import DecideRequest, DecideResult
+from paddock.spec.deployment import (
+    BackendStatus,
+    Capabilities,
+    EngineOptions,
+    Load,
+    ModelInfo,
+    RemoteModel,
+)
+from paddock.spec.events import Delta, Event, Finished, FinishReason, ToolCallDelta
+from paddock.spec.requests import GenerateRequest
+from paddock.spec.rewards import ClassifyRequest, ClassifyResult
+
+_PROCESS_BYTES = 100 * MB
+_FINISH_REASONS: dict[str, FinishReason] = {
+    "stop": "stop",
+    "eos": "stop",
+    "length": "length",
+    "tool_calls": "tool_calls",
+}
+
+
+class RemoteBackend:
+    """Making one blocks while it asks the server what it can do."""
+
+    def __init__(self, remote: RemoteModel, options: EngineOptions, patience: Patience) -> None:
+        if options.deterministic:
+            raise ConfigurationError(
+                "A remote server's answers may not repeat exactly. Leave --deterministic out, or "
+                "let Paddock run the model."
+            )
+        self._model = remote.model
+        with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
+            self._server = thread.submit(asyncio.run, _survey(remote, patience)).result()
+        self._client = _connect(remote, patience)
+        self._info = _describe(remote, self._server, options)
+        self._decisions = RemoteDecisions(self._client, remote.model, self._server, self._info)
+        self._running = 0
+
+    async def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
+        arrived, first_token_seconds = time.perf_counter(), None
+        call = await asyncio.to_thread(write_call, request, self._model, self._server, self._info)
+        usages: dict[int, Usage] = {}
+        sources = (self._candidate(call, request, i, usages) for i in range(request.candidates))
+        with self._counted(request.candidates), closing(Fanout(sources)) as fanout:
+            deltas = await fanout.receive()  # so that the server's refusal comes before `Started`
+            yield call.started
+            while deltas:
+                for delta in deltas:
+                    if delta.text or delta.logprobs or delta.tool_calls or delta.finish_reason:
+                        first_token_seconds = first_token_seconds or time.perf_counter() - arrived
+                        yield delta
+                deltas = await fanout.receive()
+        yield Finished(
+            prompt_tokens=usages[0].prompt_tokens,
+            cached_tokens=min(each.prompt_tokens_details.cached_tokens for each in usages.values()),
+            completion_tokens=sum(usage.completion_tokens for usage in usages.values()),
+            first_token_seconds=first_token_seconds,
+        )
+
+    async def decide(self, request: DecideRequest) -> DecideResult:
+        with self._counted(len(request.questions)):
+            return await self._decisions.decide(request)
+
+    async def classify(self, request: ClassifyRequest) -> ClassifyResult:
+        raise InvalidRequestError(
+            "A remote model cannot be a reward model. Name a sequence classifier.",
+            param="reward_model",
+        )
+
+    async def status(self) -> BackendStatus:
+        return BackendStatus(info=self._info, load=Load(running_sequences=self._running))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _candidate(
+        self, call: Call, request: GenerateRequest, index: int, usages: dict[int, Usage]
+    ) -> AsyncGenerator[Delta, None]:
+        seed = request.sampling.seed
+        body = call.body if seed is None else {**call.body, "seed": candidate_seed(seed, index)}
+        pieces, has_finished = 0, False
+        async with aclosing(self._client.stream(call.path, body, Chunk)) as chunks:
+            async for chunk in chunks:
+                if chunk.usage:
+                    usages[index] = chunk.usage
+                if chunk.choices and not has_finished:
+                    delta = self._delta(index, chunk.choices[0], request.top_logprobs)
+                    pieces += bool(delta.text or delta.tool_calls)
+                    has_finished = delta.finish_reason is not None
+                    yield delta
+        if not has_finished:
+            raise self._client.fault("ended its answer without finishing it")
+        estimate = Usage(prompt_tokens=call.started.prompt_tokens, completion_tokens=pieces)
+        usages.setdefault(index, estimate)
+
+    def _delta(self, index: int, choice: Choice, top_logprobs: int | None) -> Delta:
+        reason = choice.finish_reason
+        if reason == "content_filter":
+            raise InvalidRequestError("This model's server withheld the reply by its own filter.")
+        if reason and reason not in _FINISH_REASONS:
+            raise self._client.fault(f"gave up on its answer ({reason!r:.40})")
+        return Delta(
+            candidate=index,
+            text=choice.text or choice.delta.content,
+            logprobs=() if top_logprobs is None else choice.logprobs.records(top_logprobs),
+            tool_calls=tuple(
+                ToolCallDelta(index=call.index, id=call.id, **dict(call.function))
+                for call in choice.delta.tool_calls
+            ),
+            finish_reason=_FINISH_REASONS.get(reason or ""),
+        )
+
+    @contextmanager
+    def _counted(self, sequences: int) -> Iterator[None]:
+        self._running += sequences
+        try:
+            yield
+        finally:
+            self._running -= sequences
+
+
+def _connect(remote: RemoteModel, patience: Patience) -> ApiClient:
+    key = remote.api_key.get_secret_value() if remote.api_key else ""
+    return ApiClient(f"The server at {urlsplit(remote.url).netloc}", remote.url, patience, key=key)
+
+
+async def _survey(remote: RemoteModel, patience: Patience) -> Server:
+    client = _connect(remote, patience)
+    try:
+        return await survey(client, remote.model)
+    finally:
+        await client.close()
+
+
+def _describe(remote: RemoteModel, server: Server, options: EngineOptions) -> ModelInfo:
+    listed, warnings = server.listed, []
+    stated = listed.max_model_len or listed.context_length or listed.meta.n_ctx
+    context = min(filter(None, (stated, options.max_context)), default=DEFAULT_CONTEXT)
+    if not (stated or options.max_context):
+        warnings.append(
+            f"The server does not state its context, so {context} tokens is assumed. "
+            "Give the true figure as --max-context."
+        )
+    if not server.counts_tokens:
+        warnings.append("The server reports no usage, so token counts are estimates.")
+    if "ignore_eos" not in server.dialect.extensions:
+        warnings.append("The server ends replies when it likes, so profiles may use shorter ones.")
+    return ModelInfo(
+        backend="openai",
+        architecture="unknown",
+        parameters=listed.meta.n_params,
+        quantization="unknown",
+        device=f"remote ({urlsplit(remote.url).netloc})",
+        memory_bytes=_PROCESS_BYTES,
+        max_context=context,
+        kv_capacity_tokens=context,
+        vocabulary_size=0,
+        capabilities=Capabilities(
+            logprobs=server.top_logprobs > 0,
+            raw_completion=server.has_completions,
+            constrained_output=server.has_schemas,
+            deterministic=False,
+        ),
+        warnings=tuple(warnings),
+    )

@@ -1,0 +1,145 @@
+"""Writes a `GenerateRequest` in OpenAI's terms, or says why this server cannot take it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from paddock.backends import limits
+from paddock.backends.remote.survey import CHAT, COMPLETIONS, Server, schema_format
+from paddock.errors import InvalidRequestError
+from paddock.spec.deployment import ModelInfo
+from paddock.spec.events import Started
+from paddock.spec.requests import (
+    CharacterPrompt,
+    ChatPrompt,
+    GenerateRequest,
+    Message,
+    TextPrompt,
+    TokenPrompt,
+)
+from paddock.text.checks import check_length, check_unicode
+from paddock.text.estimate import BYTES_PER_TOKEN, estimate_character
+from paddock.text.prompt_format import write_messages
+
+_STANDARD = {"temperature", "top_p", "presence_penalty", "frequency_penalty"}
+_OFF: dict[str, Any] = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "ignore_eos": False}
+
+
+@dataclass(frozen=True)
+class Call:
+    path: str
+    body: dict[str, Any]
+    started: Started  # its count is an estimate: the server gives its own at the end
+
+
+def write_call(request: GenerateRequest, model: str, server: Server, info: ModelInfo) -> Call:
+    prompt, model_input, dropped = request.prompt, None, None
+    if isinstance(prompt, CharacterPrompt):
+        estimate = estimate_character(prompt)
+        prompt, model_input, dropped = estimate.prompt, estimate.text, estimate.dropped
+    has_tools = isinstance(prompt, ChatPrompt) and bool(prompt.tools)
+    _check(request, server, info, has_tools=has_tools)
+    if isinstance(prompt, ChatPrompt) and prompt.prompt_format:
+        if has_tools:
+            raise _cannot("use tools with a model file's prompt format", "tools")
+        prompt = TextPrompt(text=write_messages(prompt.prompt_format, prompt))
+
+    body = {"model": model, **_sampling(request, server)}
+    if isinstance(prompt, ChatPrompt):
+        path, tokens = CHAT, _measure([message.content or "" for message in prompt.messages], info)
+        body |= _chat(request, prompt, server)
+    else:
+        if not server.has_completions:
+            raise _cannot("complete raw text, which a formatter needs too", "prompt")
+        raw = list(prompt.token_ids) if isinstance(prompt, TokenPrompt) else prompt.text
+        if not raw:
+            raise InvalidRequestError("The prompt is empty. Give it some text.", param="prompt")
+        path, tokens = COMPLETIONS, _measure([raw], info) if isinstance(raw, str) else len(raw)
+        # Left out, the length would be 16.
+        body |= {
+            "prompt": raw,
+            "max_tokens": request.max_tokens or max(1, info.max_context - tokens),
+        }
+        if request.top_logprobs is not None:
+            body["logprobs"] = max(1, request.top_logprobs)
+    if request.json_schema is not None:
+        if path != CHAT:
+            raise _cannot("hold raw text to a schema. Send it messages", "response_format")
+        is_any_object = request.json_schema == {"type": "object"}
+        body["response_format"] = (
+            {"type": "json_object"} if is_any_object else schema_format(request.json_schema)
+        )
+    return Call(path, body, Started(prompt_tokens=tokens, model_input=model_input, dropped=dropped))
+
+
+def _check(request: GenerateRequest, server: Server, info: ModelInfo, *, has_tools: bool) -> None:
+    any_id = info.model_copy(update={"vocabulary_size": 2**31})  # the server checks those
+    limits.check_options(request, any_id, has_tools=has_tools)
+    if request.echo:
+        raise _cannot("echo or score a prompt", "echo")
+    if request.max_tokens == 0:
+        raise _cannot("take a max_tokens of 0", "max_tokens")
+    if (request.top_logprobs or 0) > server.top_logprobs:
+        raise _cannot(f"list more than {server.top_logprobs} logprobs", "top_logprobs")
+
+
+def _sampling(request: GenerateRequest, server: Server) -> dict[str, Any]:
+    """Every setting is spelled out, since a server's defaults need not be neutral."""
+    body = request.sampling.model_dump(include=_STANDARD)
+    if request.sampling.logit_bias:
+        body["logit_bias"] = request.sampling.logit_bias
+    if request.stop:
+        body["stop"] = request.stop
+    asked = request.sampling.model_dump(include=set(_OFF)) | {"ignore_eos": request.ignore_eos}
+    for name, value in asked.items():
+        if spelling := server.dialect.extensions.get(name):
+            body[spelling] = server.dialect.top_k_off if name == "top_k" and not value else value
+        # Only Paddock's own measurements run a character turn to its full length.
+        elif name == "ignore_eos" and isinstance(request.prompt, CharacterPrompt):
+            continue
+        elif value != _OFF[name]:
+            raise _cannot(f"be relied on for {name}. Set it to {str(_OFF[name]).lower()}", name)
+    return body
+
+
+def _chat(request: GenerateRequest, prompt: ChatPrompt, server: Server) -> dict[str, Any]:
+    body: dict[str, Any] = {"messages": [_message(message) for message in prompt.messages]}
+    if request.max_tokens is not None:
+        body[server.length_key] = request.max_tokens
+    if request.top_logprobs is not None:
+        body |= {"logprobs": True, "top_logprobs": max(1, request.top_logprobs)}
+    if prompt.template_options:
+        if "chat_template_kwargs" not in server.dialect.extensions:
+            raise _cannot("be relied on for chat_template_kwargs", "chat_template_kwargs")
+        body["chat_template_kwargs"] = prompt.template_options
+    if prompt.tools:
+        forced = {"type": "function", "function": {"name": prompt.forced_tool}}
+        body["tool_choice"] = forced if prompt.forced_tool else prompt.tool_choice
+        body["parallel_tool_calls"] = prompt.parallel_tool_calls
+        body["tools"] = [
+            {"type": "function", "function": tool.model_dump(exclude_none=True)}
+            for tool in prompt.tools
+        ]
+    return body
+
+
+def _message(message: Message) -> dict[str, Any]:
+    written = message.model_dump(exclude={"tool_calls"}, exclude_none=True)
+    if message.tool_calls:
+        written["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": call.model_dump(exclude={"id"})}
+            for call in message.tool_calls
+        ]
+    return written
+
+
+def _measure(texts: list[str], info: ModelInfo) -> int:
+    check_length(sum(map(len, texts)), limits.max_prompt_characters(info))
+    for text in texts:
+        check_unicode(text, "The prompt")
+    return -(-sum(len(text.encode()) for text in texts) // BYTES_PER_TOKEN)
+
+
+def _cannot(what: str, param: str) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"This model is on a remote server, which cannot {what}.", param=param
+    )

@@ -1,0 +1,26 @@
+"""What each kind of server understands beyond OpenAI's own API."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Dialect:
+    # The server's name for each extension that it has.
+    extensions: Mapping[str, str] = field(default_factory=dict)
+    top_k_off: int = 0
+    top_logprobs: tuple[int, ...] = (20, 5)  # lengths of list to try, the longest first
+
+
+_COMMON = {
+    name: name
+    for name in ("top_k", "min_p", "repetition_penalty", "ignore_eos", "chat_template_kwargs")
+}
+
+# By `owned_by` in the list of models. Any other server might drop an extension without a word.
+DIALECTS = {
+    "vllm": Dialect(_COMMON, top_k_off=-1),
+    "sglang": Dialect(_COMMON, top_k_off=-1),
+    "paddock": Dialect(_COMMON),
+    "llamacpp": Dialect(_COMMON | {"repetition_penalty": "repeat_penalty"}, top_logprobs=(200, 20)),
+}

@@ -1,0 +1,68 @@
+"""Runs one request for each candidate, and reads them as one stream."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Fanout(Generic[Item]):
+    """Servers differ on `n`, and none can end one of `n` early, so each has its own request."""
+
+    def __init__(self, sources: Iterable[AsyncGenerator[Item, None]]) -> None:
+        self._items: list[Item] = []
+        self._error: BaseException | None = None
+        self._has_news = asyncio.Event()
+        self.tasks = [asyncio.create_task(self._drain(source)) for source in sources]
+        for task in self.tasks:
+            task.add_done_callback(self._note_end)
+
+    async def receive(self) -> list[Item]:
+        """All that are ready. It is empty once every source has ended, and raises if one failed."""
+        while not self._items:
+            if self._error:
+                raise self._error
+            if all(
+                task.done() and (task.cancelled() or not task.exception()) for task in self.tasks
+            ):
+                break
+            self._has_news.clear()
+            await self._has_news.wait()
+        items, self._items = self._items, []
+        return items
+
+    def finish(self, candidate: int) -> None:
+        self.tasks[candidate].cancel()
+
+    def close(self) -> None:
+        for task in self.tasks:
+            task.cancel()
+
+    async def _drain(self, source: AsyncGenerator[Item, None]) -> None:
+        async with aclosing(source):
+            async for item in source:
+                self._items.append(item)
+                self._has_news.set()
+
+    def _note_end(self, task: "asyncio.Task[None]") -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self._error = self._error or error
+            self.close()
+        self._has_news.set()
+
+
+def candidate_seed(seed: int, candidate: int) -> int:
+    """Within 31 bits, which every server takes. Neighbouring seeds share no candidate."""
+    return (seed + candidate * 0x9E3779B1) % 2**31
+
+
+async def gather_all(tasks: "list[asyncio.Task[Item]]") -> list[Item]:
+    """The first failure, or a cancellation, ends the rest before it is raised."""
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,1 @@
+"""The vllm backend: a supervised `vllm serve`, spoken to in token ids."""
