@@ -36,13 +36,9 @@ class ThreadPool {
  private:
   using Call = void (*)(const void* task, int index, int thread);
 
-  struct alignas(8) Range {
-    int first, end;
-  };
-
   struct alignas(128) Share {
-    std::atomic<Range> range{Range{}};
-    Range claim(bool from_front);
+    std::atomic<uint64_t> range{0};  // the first index in the low half, the end in the high half
+    bool claim(bool from_front, int& index);
   };
 
   void run(int count, const void* task, Call call);

@@ -1,1 +1,0 @@
-"""Measurements beyond throughput: sharing the machine, starting up, memory and growth."""

@@ -1,0 +1,259 @@
+"""The openai backend against a loopback server that misbehaves on cue."""
+
+import json
+import math
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from pydantic import ValidationError
+
+from paddock.backends.remote.backend import RemoteBackend
+from paddock.backends.remote.client import Patience
+from paddock.errors import BusyError, ConfigurationError, InvalidRequestError, UnavailableError
+from paddock.spec.decisions import DecideRequest
+from paddock.spec.deployment import EngineOptions, RemoteModel, ReplicaSpec
+from paddock.spec.requests import CharacterPrompt, ChatPrompt
+from tests.support.backends import reply_to
+
+pytestmark = pytest.mark.anyio
+
+KEY = "sk-not-a-real-key"
+CHAT = ChatPrompt(messages=[{"role": "user", "content": "Hello"}])
+PATIENCE = Patience(silence_seconds=1.5, retry_seconds=(0, 0))
+HEARTBEATS = object()
+
+
+def said(content="", reason=None, **more):
+    return {"choices": [{"delta": {"content": content}, "finish_reason": reason, **more}]}
+
+
+def listing(**probabilities):
+    top = [{"token": t.replace("_", " "), "logprob": math.log(p)} for t, p in probabilities.items()]
+    return said("A", "length", logprobs={"content": [{**top[0], "top_logprobs": top}]})
+
+
+class Hosted(ThreadingHTTPServer):
+    """Like a hosted API: chat alone, and no extensions. `script` has its next answers.
+
+    An answer is a list of events, or a status with headers and a message.
+    """
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.script, self.bodies, self.closing = [], [], threading.Event()
+        self.has_logprobs = True
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def answer(self, path, key, body):
+        if key != f"Bearer {KEY}":
+            return 401, {}, f"Incorrect API key provided: {key}"
+        if path != "/v1/chat/completions" or body["model"] != "big":
+            return 404, {}, "Not found"
+        if "max_tokens" in body:
+            return 400, {}, "Use 'max_completion_tokens' instead."
+        self.bodies.append(body)
+        if self.script:
+            return self.script.pop(0)
+        usage = {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 1}}
+        return [listing(A=1) if self.has_logprobs else said("A", "stop"), usage, "[DONE]"]
+
+    def stop(self):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.start(200, {})
+        self.wfile.write(b'{"data": [{"id": "big", "owned_by": "someone"}, {"id": "small"}]}')
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        answer = self.server.answer(self.path, self.headers["Authorization"], body)
+        if isinstance(answer, tuple):
+            self.start(*answer[:2])
+            self.wfile.write(json.dumps({"error": {"message": answer[2]}}).encode())
+            return
+        self.start(200, {"Content-Type": "text/event-stream"})
+        for event in answer:
+            while event is HEARTBEATS and not self.server.closing.wait(0.05):
+                self.wfile.write(b": still here\n\n")
+            text = event if isinstance(event, str) else json.dumps(event)
+            self.wfile.write(f"data: {text}\n\n".encode())
+
+    def start(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    server = Hosted()
+    server.handle_error = lambda *_: None  # a client that hangs up
+    yield server
+    server.stop()
+
+
+def connect(server, model="big", key=KEY, **options):
+    remote = RemoteModel(url=f"http://127.0.0.1:{server.server_port}", model=model, api_key=key)
+    return RemoteBackend(remote, EngineOptions(**options), PATIENCE)
+
+
+@pytest.fixture
+async def backend(server):
+    backend = connect(server)
+    server.bodies.clear()
+    yield backend
+    assert (await backend.status()).load.running_sequences == 0
+    await backend.close()
+
+
+async def test_it_finds_out_what_the_server_can_do(backend):
+    info = (await backend.status()).info
+    assert info.capabilities.model_dump() == {
+        "logprobs": True,
+        "raw_completion": False,
+        "constrained_output": False,
+        "deterministic": False,
+    }
+    assert info.parameters is None
+    assert "does not state its context" in info.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"key": "sk-wrong"}, UnavailableError, "refused the key .HTTP 401"),
+        ({"model": "huge"}, UnavailableError, "HTTP 404.*It lists: 'big', 'small'"),
+        ({"deterministic": True}, ConfigurationError, "may not repeat"),
+    ],
+)
+def test_a_wrong_setting_is_named_at_the_start(server, options, error, message):
+    with pytest.raises(error, match=message) as raised:
+        connect(server, **options)
+    assert "sk-" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prompt": "Raw text"}, "raw text"),
+        ({"sampling": {"top_k": 40}}, "top_k. Set it to 0"),
+        ({"sampling": {"repetition_penalty": 1.1}}, "repetition_penalty"),
+        ({"ignore_eos": True}, "ignore_eos"),
+        ({"json_schema": {"type": "object"}}, "response_format"),
+        ({"prompt": CharacterPrompt(conversation={}, formatter={}, max_input_tokens=99)}, "format"),
+    ],
+)
+async def test_what_it_cannot_do_is_refused_and_never_sent(server, backend, options, message):
+    with pytest.raises(InvalidRequestError, match=message):
+        await reply_to(backend, **{"prompt": CHAT, **options})
+    assert server.bodies == []
+
+
+async def test_a_busy_server_is_asked_again(server, backend):
+    server.script = [(429, {"Retry-After": "0"}, "Slow down"), (503, {}, "Loading")]
+    reply = await reply_to(backend, CHAT)
+    assert (reply.text(), reply.finished.prompt_tokens, len(server.bodies)) == ("A", 9, 3)
+
+
+@pytest.mark.parametrize(
+    ("script", "error", "message"),
+    [
+        ([(429, {}, "Slow down")] * 3, BusyError, "Slow down"),
+        ([(429, {"Retry-After": "3600"}, "Come back later")], BusyError, "Come back later"),
+        ([(400, {}, f"Bad request from {KEY}\x1b[2J")], InvalidRequestError, r"\[key\]\\x1b"),
+        ([(500, {}, "Oops")], UnavailableError, "HTTP 500 .Oops"),
+        ([(307, {"Location": "/elsewhere"}, "")], UnavailableError, "HTTP 307"),
+        ([(200, {}, "")], UnavailableError, "text/event-stream"),
+        ([[said("Hel")]], UnavailableError, "without finishing"),
+        ([[said("Hel"), {"error": {"message": "GPU fell over"}}]], UnavailableError, "fell over"),
+        ([[said("Hel"), '{"choices": [']], UnavailableError, "not in OpenAI's format"),
+        ([[{"choices": [{"delta": 7}]}]], UnavailableError, "at 'choices.0.delta'"),
+        ([[said("Hel", "abort")]], UnavailableError, "gave up"),
+        ([[said("", "content_filter")]], InvalidRequestError, "withheld"),
+        ([[said("Hel"), HEARTBEATS]], UnavailableError, "silent for 1.5 s"),
+    ],
+)
+async def test_a_fault_fails_one_request_with_its_cause(server, backend, script, error, message):
+    server.script = list(script)
+    with pytest.raises(error, match=message):
+        await reply_to(backend, CHAT)
+    assert len(server.bodies) == len(script)
+    assert (await reply_to(backend, CHAT)).text() == "A"
+
+
+async def test_a_server_that_has_gone_is_named(server, backend):
+    server.stop()
+    with pytest.raises(UnavailableError, match=f"{server.server_port} cannot be reached"):
+        await reply_to(backend, CHAT)
+
+
+async def test_tool_calls_pass_both_ways(server):
+    server.script = [[said("A", "stop")], [listing(A=1)], [said('{"z": "qj"}', "stop")]]
+    backend = connect(server)
+    pieces = [
+        {"index": 0, "id": "call_2", "function": {"name": "tide", "arguments": '{"at"'}},
+        {"index": 0, "function": {"name": None, "arguments": ": 6}"}},
+    ]
+    server.script = [[*(said(delta={"tool_calls": [p]}) for p in pieces), said("", "tool_calls")]]
+    messages = [
+        {"role": "assistant", "tool_calls": [{"id": "call_1", "name": "tide", "arguments": "{}"}]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "Low"},
+    ]
+    prompt = ChatPrompt(messages=messages, tools=[{"name": "tide"}], forced_tool="tide")
+    reply = await reply_to(backend, prompt)
+    await backend.close()
+    calls, sent = [call for delta in reply.deltas for call in delta.tool_calls], server.bodies[-1]
+    assert [(call.id, call.name) for call in calls] == [("call_2", "tide"), (None, None)]
+    assert json.loads("".join(call.arguments for call in calls)) == {"at": 6}
+    assert reply.finish_reason() == "tool_calls"
+    assert sent["tool_choice"]["function"] == sent["tools"][0]["function"] == {"name": "tide"}
+    assert sent["messages"][0]["tool_calls"][0]["function"] == {"name": "tide", "arguments": "{}"}
+
+
+def question(options):
+    listed = [{"id": str(number), "description": "Maybe"} for number in range(options)]
+    return DecideRequest(state="Rain.", questions=[{"id": "q", "question": "?", "options": listed}])
+
+
+async def test_a_label_that_is_not_listed_is_an_error_not_a_zero(server, backend):
+    server.script = [[listing(A=0.2, B=0.1, _A=0.1, The=0.5)]] * 2
+    (decision,) = (await backend.decide(question(2))).decisions
+    assert decision.probabilities == pytest.approx((0.75, 0.25))
+    assert decision.label_mass == pytest.approx(0.4)
+    with pytest.raises(InvalidRequestError, match="label C is not among the 4 likeliest"):
+        await backend.decide(question(3))
+    with pytest.raises(InvalidRequestError, match="at most 20 options"):
+        await backend.decide(question(21))
+
+
+async def test_without_logprobs_there_are_no_decisions(server):
+    server.has_logprobs = False
+    backend = connect(server)
+    with pytest.raises(InvalidRequestError, match="gives no logprobs"):
+        await backend.decide(question(2))
+    await backend.close()
+
+
+def test_the_key_is_in_no_dump_or_message():
+    remote = {"url": "https://example.com/v1/", "model": "big", "api_key": f"{KEY}\n"}
+    spec = ReplicaSpec(name="big", remote=remote)
+    assert KEY not in f"{spec!r} {spec} {spec.model_dump()} {spec.model_dump_json()}"
+    assert ReplicaSpec.model_validate(spec.dump_with_secrets()) == spec
+    for wrong in (
+        {"api_key": f"{KEY} x"},
+        {"url": f"https://me:{KEY}@example.com"},
+        {"url": f"https://example.com?key={KEY}"},
+        {"url": "example.com"},
+    ):
+        with pytest.raises(ValidationError) as raised:
+            ReplicaSpec(name="big", remote=remote | wrong)
+        assert KEY not in str(raised.value)

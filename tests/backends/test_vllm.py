@@ -1,0 +1,116 @@
+"""The supervision of `vllm serve`, with a stand-in program on a pretend machine."""
+
+import asyncio
+
+import psutil
+import pytest
+
+from paddock.artifacts.reader import Artifact
+from paddock.backends.vllm.model import VllmModel
+from paddock.backends.vllm.process import Timing
+from paddock.errors import ConfigurationError, OutOfMemoryError, UnavailableError
+from paddock.runtimes.local import LocalRuntime
+from paddock.spec.deployment import EngineOptions, ReplicaSpec
+from tests.support.backends import GpuMachine, build_artifact, reply_to
+from tests.support.checkpoints import VOCABULARY_SIZE
+from tests.support.processes import has_ended
+
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+
+
+@pytest.fixture(scope="module")
+def artifact(tiny_checkpoint, tmp_path_factory):
+    out = tmp_path_factory.mktemp("vllm")
+    return build_artifact(tiny_checkpoint, out, backend="vllm", quantization="q4")
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch, tiny_artifact):
+    return GpuMachine(tmp_path, monkeypatch, tiny_artifact)
+
+
+def start(artifact, start_seconds=120, **options):
+    timing = Timing(start_seconds=start_seconds, poll_seconds=0.05)
+    return VllmModel(Artifact(artifact), EngineOptions(**options), VOCABULARY_SIZE, timing)
+
+
+def family(machine):
+    return [psutil.Process(pid) for pid in machine.launch["pids"] if psutil.pid_exists(pid)]
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.05)
+
+
+async def test_the_profile_and_the_limits_become_flags(artifact, machine):
+    model = start(artifact, gpus=2, gpu_memory_mb=12029, kv_cache_mb=100, max_context=1000)
+    processes, info = family(machine), model.status().info
+    model.close()
+    assert machine.launch["gpus"] == "1,2"
+    expected = {
+        "model": str(artifact),
+        "quantization": "compressed-tensors",
+        "tensor_parallel_size": 2,
+        "gpu_memory_utilization": 0.25,
+        "kv_cache_memory_bytes": 100 * 2**20,
+        "max_model_len": 1000,
+        "generation_config": "vllm",
+    }
+    assert machine.launch["flags"].items() >= expected.items()
+    assert (info.gpu_counts, info.kv_capacity_tokens) == ({"NVIDIA L40S": 2}, 8192)
+    assert not info.capabilities.deterministic
+    await until(lambda: all(map(has_ended, processes)))
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [
+        ("stall", UnavailableError, "did not start within 3 s.*Loading weights"),
+        (
+            "ValueError: no such architecture\nRuntimeError: Engine core initialization failed",
+            UnavailableError,
+            "status 1. It said: ValueError: no such architecture",
+        ),
+        ("torch.OutOfMemoryError: CUDA out of memory.", OutOfMemoryError, "--gpu-memory-mb"),
+    ],
+    ids=["stalls", "dies", "runs out of memory"],
+)
+async def test_a_failed_start_says_why_and_leaves_nothing(
+    artifact, machine, monkeypatch, fault, error, message
+):
+    monkeypatch.setenv("STAND_IN_FAULT", fault)
+    with pytest.raises(error, match=message):
+        start(artifact, start_seconds=3 if fault == "stall" else 120)
+    await until(lambda: all(map(has_ended, family(machine))))
+
+
+async def test_one_that_dies_or_stalls_later_is_replaced(artifact, machine):
+    runtime = LocalRuntime(hang_seconds=3)
+    try:
+        service = await runtime.deploy(ReplicaSpec(name="tiny", artifact=artifact))
+        expected = (await reply_to(service)).text()
+        for harm in (psutil.Process.kill, psutil.Process.suspend):
+            processes, restarts = family(machine), service.restarts
+            harm(processes[0])
+            with pytest.raises(UnavailableError):
+                await reply_to(service)
+            await until(lambda seen=restarts: service.restarts > seen and service.available)
+            assert all(map(has_ended, processes))
+            assert (await reply_to(service)).text() == expected
+        processes = family(machine)
+    finally:
+        await runtime.close()
+    await until(lambda: all(map(has_ended, processes)))
+
+
+def test_what_it_cannot_do_is_refused_before_it_starts(artifact, machine, monkeypatch):
+    with pytest.raises(ConfigurationError, match="repeat exactly"):
+        start(artifact, deterministic=True)
+    with pytest.raises(OutOfMemoryError, match="has 20000 of 46068 MB free"):
+        start(artifact, devices=["0"], gpu_memory_mb=30000)
+    monkeypatch.setattr("paddock.prepare.host.find_vllm", lambda: None)
+    with pytest.raises(ConfigurationError, match="needs the `vllm` program"):
+        start(artifact)
+    assert not (machine.folder / "record.json").exists()
