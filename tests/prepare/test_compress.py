@@ -94,7 +94,8 @@ def test_a_model_that_strays_too_far_is_not_stored(tiny_checkpoint, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_feedback_beats_plain_rounding_on_inputs_that_it_has_not_seen():
+def test_feedback_beats_plain_rounding_on_inputs_that_it_has_not_seen(monkeypatch):
+    monkeypatch.setattr("paddock.prepare.rounding._SPAN", 160)
     torch.manual_seed(0)
     weight, mixing = torch.randn(64, 256), torch.randn(32, 256)
     seen, unseen = (torch.randn(2, 500, 32) @ mixing + torch.randn(2, 500, 256)).unbind()

@@ -51,6 +51,7 @@ def choose(tmp_path, monkeypatch):
         (LLAMA, "gpu cuda vllm", {"devices": ["cpu"]}, "native-q8", "native engine runs"),
         (LLAMA, "gpu cuda vllm", {"deterministic": True}, "transformers-original", "repeat"),
         (REWARD, "gpu cuda vllm", {"quantization": "q8"}, "transformers-original", "classifier"),
+        (REWARD, "gpu cuda vllm", {"backend": "vllm"}, "transformers-original", "classifier"),
         (AWQ, "gpu cuda vllm", {"quantization": "q8"}, "vllm-original", "vLLM is installed"),
         (MIXTRAL, "gpu cuda vllm", {}, "vllm-original", "vLLM is installed"),
         (LLAMA, "gpu cuda", {}, "transformers-original", "vLLM is not installed"),
@@ -73,7 +74,6 @@ def test_the_choice_and_its_reason(choose, config, machine, options, expected, r
         (MIXTRAL, "", {"quantization": "q8"}, "mixture of experts"),
         (BERT, "", {}, "does not know 'BertForMaskedLM' as a causal"),
         (AWQ, "", {}, "already quantized .'awq'.*--backend vllm"),
-        (REWARD, "", {"backend": "vllm"}, "no classifier"),
         (LLAMA, "", {"backend": "vllm", "deterministic": True}, "--deterministic"),
     ],
 )

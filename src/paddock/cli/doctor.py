@@ -36,9 +36,11 @@ def doctor(
     import shutil
     from importlib.util import find_spec
 
+    from paddock.backends.devices import describe_accelerators
     from paddock.cli.progress import format_bytes
     from paddock.engine import machine
     from paddock.jobs.home import Home
+    from paddock.prepare.host import find_vllm
     from paddock.telemetry import printable
 
     settings = options.settings_from(context)
@@ -51,6 +53,8 @@ def doctor(
         "instruction_set": machine.instruction_set(),
         "usable_cores": machine.usable_cores(),
         "available_memory_bytes": machine.available_memory_bytes(),
+        "accelerators": describe_accelerators(),
+        "vllm_installed": find_vllm() is not None,
         "home": str(folder.folder),
         "home_writable": folder.writable,
         "free_disk_bytes": shutil.disk_usage(folder.nearest_existing).free,

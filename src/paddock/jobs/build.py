@@ -44,10 +44,13 @@ def build_into_folder(order: ExportOrder, progress: ReportProgress) -> PreparedM
 
 
 def _fetch(wanted: Wanted, folder: Path | None, progress: ReportProgress) -> Source:
+    is_upload = isinstance(wanted, PrepareOrder) and bool(wanted.upload)
     source = fetch(
         str(folder or wanted.model),
         revision=wanted.revision,
         token=wanted.token,
+        backend=wanted.options.backend,
+        is_trusted=not is_upload,
         progress=progress,
     )
     return source.model_copy(update={"name": wanted.model})

@@ -5,6 +5,7 @@ from torch import Tensor
 
 _SHRINKS = (1.0, 0.95, 0.9, 0.85, 0.8)
 _BLOCK = 128
+_SPAN = 4096  # errors move within this many columns, which bounds the memory and the time
 _DAMPING = 0.1  # large, since the calibration text is short
 
 
@@ -17,7 +18,9 @@ def round_weights(
     steps = scale.float().repeat_interleave(width, dim=1)
     if bits >= 8:
         return _nearest(weight, steps, highest), scale
-    return _with_feedback(weight, inputs, steps, highest), scale
+    spans = (torch.split(each, _SPAN, dim=1) for each in (weight, inputs, steps))
+    rounded = [_with_feedback(w, x, s, highest) for w, x, s in zip(*spans, strict=True)]
+    return torch.cat(rounded, dim=1), scale
 
 
 def _nearest(weight: Tensor, steps: Tensor, highest: int) -> Tensor:

@@ -42,8 +42,6 @@ def check_runnable(config: Config, backend: BackendChoice) -> None:
         return
     if backend == "auto" and not _native_obstacle(config):
         return
-    if backend == "vllm" and layout.is_classifier(config):
-        raise ConfigurationError("The vllm backend serves no classifier. Use --backend auto.")
     method = layout.quantization_method(config)
     has_vllm = backend == "vllm" or (backend == "auto" and host.find_vllm())
     if method == layout.MLX or not (has_vllm or method in _TORCH_METHODS):
@@ -69,6 +67,8 @@ def _choose_backend(config: Config, options: BuildOptions) -> tuple[ArtifactBack
             "vLLM's answers depend on what else is in a batch. With --deterministic, use "
             "--backend auto, native or transformers."
         )
+    if options.backend == "vllm" and layout.is_classifier(config):
+        return "transformers", "the vllm backend serves no classifier"
     if options.backend != "auto":
         return options.backend, "it was asked for"
 

@@ -90,14 +90,17 @@ def _sampling(request: GenerateRequest, server: Server) -> dict[str, Any]:
     if request.stop:
         body["stop"] = request.stop
     asked = request.sampling.model_dump(include=set(_OFF)) | {"ignore_eos": request.ignore_eos}
+    is_turn = isinstance(request.prompt, CharacterPrompt)
     for name, value in asked.items():
         if spelling := server.dialect.extensions.get(name):
             body[spelling] = server.dialect.top_k_off if name == "top_k" and not value else value
         # Only Paddock's own measurements run a character turn to its full length.
-        elif name == "ignore_eos" and isinstance(request.prompt, CharacterPrompt):
+        elif name == "ignore_eos" and is_turn:
             continue
         elif value != _OFF[name]:
-            raise _cannot(f"be relied on for {name}. Set it to {str(_OFF[name]).lower()}", name)
+            where = " in generation_params" if is_turn else ""
+            off = str(_OFF[name]).lower()
+            raise _cannot(f"be relied on for {name}. Set it to {off}{where}", name)
     return body
 
 
