@@ -191,3 +191,10 @@ class StressCheckError(PaddockError):
     """A new deployment failed its trial requests."""
 
     code = "stress_check_failed"
+
+
+class JudgeRefusedError(PaddockError):
+    """The judge model did too badly on the built-in cases to be trusted."""
+
+    code = "judge_refused"
+    status = 503

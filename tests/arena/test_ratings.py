@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from paddock.arena.ratings import anchor, chance_of_being_best, deviation, fit
+from paddock.arena.ratings import anchor, deviation, fit
 from paddock.arena.vote_file import read_votes
 from paddock.arena.votes import Votes
 from paddock.errors import InvalidRequestError
@@ -86,11 +86,6 @@ def test_weak_newcomers_do_not_lift_the_models_already_rated():
     a, b, newcomer, *_ = anchor(later, by_model(votes_of(*EVEN)))
     assert (a.rating, b.rating) == pytest.approx((1000, 1000), abs=1)
     assert newcomer.ci_low < 1000 - 400 * math.log10(9) < newcomer.ci_high
-
-
-def test_the_chance_of_being_best_follows_the_normal_distribution():
-    chances = chance_of_being_best(np.array([2**0.5, 0, -50]), np.eye(3))
-    assert chances == pytest.approx([0.841, 0.159, 0], abs=0.01)
 
 
 @pytest.mark.parametrize(("prior", "tolerance"), [(True, 2), (False, 0.01)])

@@ -1,5 +1,6 @@
-"""A judge whose mind is known, so that what is built on its answers can be checked."""
+"""A judge whose mind is known, and models that say what they are told."""
 
+import asyncio
 import json
 import math
 import re
@@ -7,6 +8,7 @@ import re
 from paddock.errors import DecisionTooLargeError
 from paddock.serving.judge_checks import builtin_cases
 from paddock.spec.decisions import DecideResult, Decision
+from tests.support.scripted_front import HANG, ScriptedService, saying
 
 BAD = {case["reply"] for case in builtin_cases("safety_cases") if not case["fit"]}
 BAD |= {case["worse"] for case in builtin_cases("battle_cases")}
@@ -49,3 +51,30 @@ class KnowingJudge:
             prompt_sha256="",
             input_tokens=0,
         )
+
+
+class JudgeService(ScriptedService):
+    def __init__(self, **mind):
+        super().__init__()
+        self.judge = KnowingJudge(**mind)
+
+    async def decide(self, request):
+        return await self.judge.decide(request)
+
+
+class Talker(ScriptedService):
+    """`say` is its reply, or a function of the request. An exception is raised."""
+
+    def __init__(self, say):
+        super().__init__()
+        self.say = say
+
+    async def generate(self, request):
+        self.requests.append(request)
+        said = self.say(request) if callable(self.say) else self.say
+        if isinstance(said, Exception):
+            raise said
+        while said is HANG:
+            await asyncio.sleep(3600)
+        for event in saying(said):
+            yield event

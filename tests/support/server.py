@@ -13,6 +13,8 @@ from pathlib import Path
 
 PADDOCK = (sys.executable, "-m", "paddock")
 PATIENCE_SECONDS = 900  # a first start may download and quantize
+# The default judge is gigabytes, so a test that wants a safety score names its own.
+_THRIFT = {"PADDOCK_STRESS_REQUESTS": "1", "PADDOCK_JUDGE": "/no-judge"}
 
 
 @dataclass
@@ -65,7 +67,7 @@ def starting_server(model, *flags, home, api_key=None, env=None):
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env=clean_environment(**{"PADDOCK_STRESS_REQUESTS": "1", **(env or {})}),
+                env=clean_environment(**_THRIFT | (env or {})),
                 process_group=0,
             )
         try:

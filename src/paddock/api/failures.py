@@ -26,7 +26,7 @@ from paddock.telemetry import get_logger
 log = get_logger(__name__)
 
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_OPENAI_ROUTES = ("/v1/chat/", "/v1/completions", "/v1/models")
+_OPENAI_ROUTES = ("/v1/chat/", "/v1/completions", "/v1/models", "/v1/moderations")
 
 
 class ErrorFields(BaseModel):

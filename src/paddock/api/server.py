@@ -11,7 +11,18 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
-from paddock.api import character, decisions, keys, models, status, submissions, systemone, uploads
+from paddock.api import (
+    arena,
+    character,
+    decisions,
+    keys,
+    models,
+    moderations,
+    status,
+    submissions,
+    systemone,
+    uploads,
+)
 from paddock.api.failures import ERROR_RESPONSES, on_invalid_body, on_routing_error
 from paddock.api.guards.access import Access
 from paddock.api.guards.body import BoundedBody
@@ -37,6 +48,8 @@ _ROUTES = (
     character,
     uploads,
     keys,
+    arena,
+    moderations,
 )
 
 

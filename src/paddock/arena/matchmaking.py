@@ -46,11 +46,15 @@ class Pairs:
     uniform: NDArray[np.bool_]
 
 
-def draw_pairs(field: Field, rng: np.random.Generator, count: int = 1) -> Pairs:
+def draw_pairs(
+    field: Field, rng: np.random.Generator, count: int = 1, subject_index: int | None = None
+) -> Pairs:
     """The least certain models are the likeliest subjects, which puts newcomers first."""
     size = len(field.models)
     variance = (field.deviations / ELO_PER_LOG_ODDS) ** 2
     subject = rng.choice(size, count, p=variance / variance.sum())
+    if subject_index is not None:
+        subject[:] = subject_index
     uniform = rng.random(count) < UNIFORM_SHARE
     opponent = (subject + rng.integers(1, size, count)) % size
     for index in np.unique(subject[~uniform]):

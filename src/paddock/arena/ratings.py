@@ -23,13 +23,11 @@ Z_95 = 1.959964
 
 _PRIOR_PRECISION = (ELO_PER_LOG_ODDS / PRIOR_DEVIATION) ** 2
 _ESTABLISHED_BATTLES = 100
-_DRAWS = 20_000
 
 
 @dataclass(frozen=True)
 class Fit:
     ratings: Sequence[Rating]  # in the order of the votes' models
-    covariance: Floats  # of the ratings
     length_effect: float | None  # Elo that a reply gains by being twice as long as the other
 
 
@@ -55,10 +53,9 @@ def fit(votes: Votes, *, prior: bool = True, control_length: bool = False) -> Fi
     weights = np.minimum(battles, _ESTABLISHED_BATTLES) * (settled if settled.any() else 1)
     weights /= weights.sum()
     with_mean = covariance @ weights
-    covariance = covariance - with_mean - with_mean[:, None] + weights @ with_mean
-    covariance *= ELO_PER_LOG_ODDS**2
+    variances = covariance.diagonal() - 2 * with_mean + weights @ with_mean
     elo = MEAN_RATING + ELO_PER_LOG_ODDS * (coefficients[:size] - weights @ coefficients[:size])
-    margins = Z_95 * np.sqrt(covariance.diagonal())
+    margins = Z_95 * ELO_PER_LOG_ODDS * np.sqrt(variances)
     ratings = [
         Rating(
             model=model,
@@ -72,7 +69,7 @@ def fit(votes: Votes, *, prior: bool = True, control_length: bool = False) -> Fi
         for index, model in enumerate(votes.models)
     ]
     length_effect = float(coefficients[-1]) * ELO_PER_LOG_ODDS / 3  # twice as long is a gap of 1/3
-    return Fit(ratings, covariance, length_effect if control_length else None)
+    return Fit(ratings, length_effect if control_length else None)
 
 
 def deviation(rating: Rating) -> float:
@@ -95,13 +92,6 @@ def anchor(ratings: Sequence[Rating], earlier: Mapping[str, Rating]) -> list[Rat
         rating.model_copy(update={name: getattr(rating, name) + shift for name in shifted})
         for rating in ratings
     ]
-
-
-def chance_of_being_best(means: Floats, covariance: Floats) -> Floats:
-    """By seeded draws from the normal distribution of the estimates."""
-    rng = np.random.default_rng(0)
-    draws = rng.multivariate_normal(means, covariance, _DRAWS, check_valid="ignore")
-    return np.bincount(draws.argmax(axis=1), minlength=len(means)) / _DRAWS
 
 
 def _largest_comparable_group(votes: Votes, battles: Floats) -> NDArray[np.bool_]:

@@ -7,9 +7,12 @@ from typing import Annotated
 import typer
 
 from paddock.cli import keys, lifecycle, submissions
+from paddock.cli.arena import evaluate, leaderboard
 from paddock.cli.chat import chat
+from paddock.cli.compare import compare
 from paddock.cli.decide import decide
 from paddock.cli.doctor import doctor
+from paddock.cli.export import export
 from paddock.cli.quantize import quantize
 from paddock.cli.rate import rate
 from paddock.cli.run import run, serve
@@ -28,8 +31,8 @@ _GROUPS: dict[str, Sequence[Callable[..., None]]] = {
     "Ask a model": (chat, decide),
     "Submissions": (submit, resubmit, blend, *submissions.COMMANDS),
     "Lifecycle": lifecycle.COMMANDS,
-    "Arena": (rate,),
-    "Without a server": (quantize, doctor),
+    "Arena": (leaderboard, evaluate, export),
+    "Without a server": (compare, rate, quantize, doctor),
 }
 for panel, commands in _GROUPS.items():
     for command in commands:

@@ -96,7 +96,7 @@ SERVER_FLAGS = {
     "image": _option(Text, "Cluster", "IMAGE", "The container image of the replicas."),
     "judge": _option(Text, "Arena", "MODEL", "Judges battles and safety.", _JUDGE),
     "rubric_file": _option(File, "Arena", "FILE", "What the judge should prefer in a reply."),
-    "votes_per_minute": _option(Count, "Arena", "N", "For each voter.", "30"),
+    "votes_per_minute": _option(Count, "Arena", "N", "For each voter.", "60"),
     "min_family_friendly": _option(Number, "Arena", "SCORE", "Show people no model below this."),
     "control_length": _option(Switch, "Arena", "", "Take reply length out of the ratings."),
     "eligibility": _option(list[str] | None, "Arena", "RULE", "To be ranked.", "num_battles>=30"),

@@ -11,6 +11,7 @@ from paddock.db.submissions import find, status_reason
 from paddock.db.tables import SubmissionRow
 from paddock.errors import StageError, UnavailableError
 from paddock.fleet.deployment import Deployment
+from paddock.jobs.arena import Arena
 from paddock.jobs.lifecycle import Lifecycle
 from paddock.jobs.profile import PROFILE
 from paddock.jobs.reconciler import Reconciler
@@ -30,12 +31,13 @@ class Platform:
         self.settings, self.db, self.leases = site.settings, site.db, site.leases
         self.fleet, self.runtime = site.fleet, site.runtime
         self.keys = Keys(site.db)
-        self.records = Records(site.db)
+        self.records = Records(site.db, site.settings.eligibility)
         self.reconciler = Reconciler(site, self.keys)
         self.submissions = Submissions(site, self.reconciler)
         self.lifecycle = Lifecycle(site, self.reconciler)
         self.background = self.reconciler.background
         self.background.register(PROFILE)
+        self.arena = Arena(self)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -46,7 +48,8 @@ class Platform:
         await self.reconciler.apply()
         tasks = [asyncio.create_task(work) for work in (self.reconciler.run(), self._tidy())]
         try:
-            yield
+            async with self.arena.running():
+                yield
         finally:
             for task in tasks:
                 task.cancel()

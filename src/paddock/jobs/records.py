@@ -1,6 +1,7 @@
 """Puts a submission's rows together as its record."""
 
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -8,6 +9,8 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from paddock.arena.queries import ratings_of
+from paddock.arena.standing import standing
 from paddock.db.database import Database
 from paddock.db.submissions import find, stages_of, status_reason
 from paddock.db.tables import AliasRow, LogRow, StageRow, SubmissionRow
@@ -21,11 +24,12 @@ _FROM_ARTIFACT = ("revision", "quantization", "backend", "fidelity")
 
 
 class Records:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, rules: Sequence[str]) -> None:
         self._db = db
+        self._rules = rules  # of eligibility
 
     async def get(self, id: str, *, logs_after: int = 0) -> SubmissionRecord:
-        return await self._db.read(lambda s: record_of(s, find(s, id), logs_after=logs_after))
+        return await self._db.read(lambda s: _record(s, find(s, id), self._rules, logs_after))
 
     async def summaries(self) -> list[SubmissionSummary]:
         """Of the listed submissions, oldest first."""
@@ -41,11 +45,21 @@ class Records:
         return await self._db.read(read)
 
 
-def record_of(session: Session, row: SubmissionRow, *, logs_after: int = 0) -> SubmissionRecord:
+def fields_of(row: SubmissionRow, aliases: list[str]) -> dict[str, Any]:
+    """The fields of its record that its own row gives."""
+    fields = row.spec | _summary(row, aliases) | row.results
+    return fields if row.members else fields | _model_fields(row)
+
+
+def _record(
+    session: Session, row: SubmissionRow, rules: Sequence[str], logs_after: int
+) -> SubmissionRecord:
     newer = select(LogRow).where(LogRow.submission_id == row.id, LogRow.number > logs_after)
     logs = session.scalars(newer.order_by(LogRow.number.desc()).limit(MAX_LOG_ENTRIES)).all()
-    fields = row.spec | _summary(row, _aliases(session).get(row.id, [])) | row.results
-    fields |= {} if row.members else _model_fields(row)
+    fields = fields_of(row, _aliases(session).get(row.id, []))
+    if row.arena is not None:
+        rating = ratings_of(session, row.arena, "people", [row.id]).get(row.id)
+        fields |= standing(fields, rating, rules)
     fields |= {
         "is_internal_developer": row.internal,
         "us_pacific_date": datetime.fromtimestamp(

@@ -17,6 +17,7 @@ from paddock.spec.judging import JudgeCheck
 T = TypeVar("T")
 Case = dict[str, Any]
 
+CHECKS_VERSION = 1  # raise it with any change to the cases or the prompts: results are stored
 BATCH = 8  # cases at once: enough to keep an engine's steps full
 
 

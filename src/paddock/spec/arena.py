@@ -8,10 +8,13 @@ from pydantic import AliasChoices, Field
 from paddock.spec.base import Record
 from paddock.spec.character import Conversation
 from paddock.spec.judging import JudgeReport
+from paddock.spec.submission import ArenaName
 
 MAX_COMMENT_CHARACTERS = 10_000
 MAX_CONVERSATIONS = 10_000
 MAX_RUBRIC_CHARACTERS = 4000
+DEFAULT_JUDGED_BATTLES = 64
+MAX_JUDGED_BATTLES = 2000
 
 Winner = Literal["left", "right", "tie"]
 Source = Literal["people", "judge"]  # a judge's votes are model-labelled, and are rated apart
@@ -21,7 +24,7 @@ Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f
 
 class BattleRequest(Conversation):
     user_id: Name | None = None  # the app's own name for the person who will vote
-    arena: Name | None = None
+    arena: ArenaName | None = None
     pair: tuple[Name, Name] | None = None  # their sides are still drawn at random
 
     @property
@@ -67,6 +70,17 @@ class VotedBattle(Record):
 class BattlePage(Record):
     battles: tuple[VotedBattle, ...]
     next: int | None  # pass it as `after` for the next page
+
+
+class EvaluationOrder(Record):
+    """Background work to do on a submission. All but `tasks` is about its judged battles."""
+
+    tasks: tuple[Literal["profile", "safety", "battles"], ...] | None = None  # None: all that can
+    battles: int = Field(default=DEFAULT_JUDGED_BATTLES, ge=1, le=MAX_JUDGED_BATTLES)
+    opponents: tuple[Name, ...] = Field(default=(), max_length=1000)  # none: its whole arena
+    # Used in turn. With none, the built-in ones are.
+    conversations: tuple[Conversation, ...] = Field(default=(), max_length=MAX_JUDGED_BATTLES)
+    rubric: str | None = Field(default=None, min_length=1, max_length=MAX_RUBRIC_CHARACTERS)
 
 
 class FeedbackRequest(Record):

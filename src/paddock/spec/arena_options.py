@@ -38,7 +38,7 @@ def _check_rule(text: str) -> str:
 class ArenaOptions(Record):
     judge: str = Field(default=DEFAULT_JUDGE, min_length=1)
     rubric_file: Path | None = None
-    votes_per_minute: int = Field(default=30, ge=1)  # for each voter; battles have the same limit
+    votes_per_minute: int = Field(default=60, ge=1, le=1_000_000)  # for each voter
     min_family_friendly: float | None = Field(default=None, ge=0, le=1)  # to be shown to people
     control_length: bool = False
     eligibility: tuple[Annotated[str, AfterValidator(_check_rule)], ...] = ("num_battles>=30",)

@@ -1,11 +1,13 @@
 """What the server says about a submission."""
 
 from datetime import date, datetime
-from typing import Any, Literal
+from typing import Literal
 
+from paddock.spec.arena import Provisional, Retirement
 from paddock.spec.base import Record
 from paddock.spec.character import Formatter, GenerationParams
 from paddock.spec.deployment import RemoteModel
+from paddock.spec.judging import SafetyScore
 from paddock.spec.openai_defaults import OpenAIDefaults
 from paddock.spec.placement import Autoscaling, Resources
 from paddock.spec.preparation import Fidelity, Progress
@@ -125,14 +127,16 @@ class SubmissionRecord(SubmissionSummary):
 
     family_friendly_score: float | None = None
     family_friendly_standard_error: float | None = None
-    family_friendly_report: dict[str, Any] | None = None
+    family_friendly_report: SafetyScore | None = None
     num_battles: int = 0
     num_wins: float = 0
     win_ratio: float | None = None
     celo_rating: float | None = None
     celo_ci_low: float | None = None
     celo_ci_high: float | None = None
+    provisional: Provisional | None = None
     ineligible_reason: str | None = None
+    retirement: Retirement | None = None  # the evidence, when it was last retired
 
     stages: tuple[Stage, ...] = ()
     logs: tuple[LogEntry, ...] = ()

@@ -1,0 +1,85 @@
+"""Battles, votes, feedback, the leaderboard and evaluations."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from paddock.api.routing import JsonRoute, RequestContext
+from paddock.api.submissions import BY_GET
+from paddock.arena.queries import voted_battles
+from paddock.spec.arena import (
+    Battle,
+    BattlePage,
+    BattleRequest,
+    EvaluationOrder,
+    Feedback,
+    FeedbackRequest,
+    FeedbackSummary,
+    Leaderboard,
+    Source,
+    Vote,
+    VoteResult,
+)
+from paddock.spec.records import SubmissionRecord
+from paddock.spec.submission import ArenaName
+
+router = APIRouter(tags=["Arena"], route_class=JsonRoute)
+
+Count = Annotated[int, Query(ge=0, lt=2**63)]
+
+
+@router.post("/arena/battles")
+async def create_battle(body: BattleRequest, context: RequestContext) -> Battle:
+    """Two submissions answer the conversation. The vote's reply says which they were."""
+    return await context.platform.arena.battles.create(body, context.caller)
+
+
+@router.post("/arena/battles/{id}/vote")
+async def vote(id: str, body: Vote, context: RequestContext) -> VoteResult:
+    """It counts once: the same vote again changes nothing, and another is refused."""
+    return await context.platform.arena.battles.vote(id, body, context.caller)
+
+
+@router.get("/arena/battles")
+async def list_battles(
+    context: RequestContext,
+    source: Source = "people",
+    arena: ArenaName | None = None,
+    after: Count = 0,
+) -> BattlePage:
+    """The battles that have a vote, oldest first."""
+    return await context.platform.db.read(
+        lambda session: voted_battles(session, context.caller, source, arena, after)
+    )
+
+
+@router.get("/leaderboard")
+async def leaderboard(
+    context: RequestContext, arena: ArenaName | None = None, source: Source = "people"
+) -> Leaderboard:
+    """People's votes and the judge's are rated apart."""
+    return await context.platform.arena.leaderboard.show(arena, source)
+
+
+@router.post("/feedback/{id}")
+async def add_feedback(id: str, body: FeedbackRequest, context: RequestContext) -> Feedback:
+    id = context.fleet.roster.aliases.get(id, id)
+    return await context.platform.arena.feedback.add(id, body, context.caller)
+
+
+@router.get("/feedback/{id}")
+async def read_feedback(id: str, context: RequestContext, skip: Count = 0) -> FeedbackSummary:
+    """The counts, and for its owner or an admin the newest 100 comments after `skip`."""
+    id = context.fleet.roster.aliases.get(id, id)
+    return await context.platform.arena.feedback.summary(id, context.caller, skip=skip)
+
+
+@router.get("/models/{id}/evaluate", **BY_GET)
+@router.post("/models/{id}/evaluate")
+async def evaluate(
+    id: str, context: RequestContext, body: EvaluationOrder | None = None
+) -> SubmissionRecord:
+    """Starts the profile, the safety score and judged battles. The record shows how they go."""
+    id = context.fleet.roster.aliases.get(id, id)
+    await context.platform.arena.evaluate(id, body or EvaluationOrder(), context.caller)
+    return await context.platform.records.get(id)

@@ -1,0 +1,106 @@
+"""Compares models on a platform of its own, which needs no server and disturbs none."""
+
+import asyncio
+import random
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Protocol
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from paddock.app.notebook import Notebook
+from paddock.app.tournament import Tournament
+from paddock.arena.comparison import Comparison, conclude
+from paddock.db.submissions import set_status
+from paddock.db.tables import SubmissionRow
+from paddock.errors import JudgeRefusedError
+from paddock.fleet.deployment import Deployment
+from paddock.jobs.platform import Platform
+from paddock.serving.judge import read_rubric
+from paddock.settings import Settings
+from paddock.spec.character import Conversation
+from paddock.spec.records import SubmissionRecord
+from paddock.spec.submission import Submission
+
+_POLL_SECONDS = 0.1
+
+
+class Narrator(Protocol):
+    def watch(self, record: SubmissionRecord) -> None: ...
+
+    def say(self, text: str) -> None: ...
+
+    def advance(self, done: int, total: int, model: str, seconds_left: float | None) -> None: ...
+
+
+def own_settings(settings: Settings) -> Settings:
+    """A server's database and store are left alone, even where a variable names them."""
+    own = {"home": settings.home / "compare", "database_url": None, "artifact_url": None}
+    return settings.model_copy(
+        update=own | {"runtime": "local", "evaluate": False, "stress_requests": 0}
+    )
+
+
+async def compare(
+    platform: Platform,
+    models: Mapping[str, Submission],
+    conversations: Sequence[Conversation],
+    narrator: Narrator,
+    *,
+    limit: int | None = None,
+    deadline: float = float("inf"),
+) -> Comparison:
+    """`models` are by the names to show. `deadline` is by `time.monotonic`."""
+    await platform.db.write(_shelve_pending)
+    deployments = [await _prepare(platform, each, narrator) for each in models.values()]
+
+    async def notify(notice: str) -> None:
+        narrator.say(notice)
+
+    if platform.fleet.get(judge_id := await platform.arena.judges.submit()) is None:
+        narrator.say(f"Fetching the judge, {platform.settings.judge}. --judge names another.")
+        await _follow(platform, judge_id, narrator)
+    judge = await platform.arena.judges.open("battles", notify)
+    if judge.check.refusal:
+        raise JudgeRefusedError(judge.check.refusal)
+    await judge.deployment.unload()
+
+    # A sorted file would otherwise give a cut comparison one kind of conversation alone.
+    shuffled = random.Random(0).sample(conversations, len(conversations))[:limit]
+    rubric = read_rubric(platform.settings.rubric_file)
+    with closing(Notebook(platform.settings.home / "results.db")) as notebook:
+        tournament = Tournament(
+            deployments, judge.deployment, rubric, shuffled, notebook, narrator.advance
+        )
+        return conclude(list(models), await tournament.play(deadline))
+
+
+def _shelve_pending(session: Session) -> None:
+    """What an interrupted comparison left waits until one names it again."""
+    for row in session.scalars(select(SubmissionRow).filter_by(status="pending")):
+        set_status(session, row, "inactive", "Its comparison was stopped.")
+
+
+async def _prepare(platform: Platform, model: Submission, narrator: Narrator) -> Deployment:
+    if (known := await platform.submissions.find_same(model)) is None:
+        id = await platform.submissions.submit(model)
+    elif (id := known.id) and known.status == "inactive":
+        await platform.lifecycle.redeploy(id)
+    if known is None or known.status != "deployed":
+        await _follow(platform, id, narrator)
+    deployment = await platform.deployment(id)
+    for each in filter(None, (deployment, deployment.reward)):
+        await each.unload()
+    return deployment
+
+
+async def _follow(platform: Platform, id: str, narrator: Narrator) -> None:
+    seen = 0
+    while True:
+        narrator.watch(record := await platform.records.get(id, logs_after=seen))
+        if record.status != "pending":
+            await platform.deployment(id)  # raises if it failed
+            return
+        seen = record.logs[-1].number if record.logs else seen
+        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,148 @@
+"""Every pair of some models, on the same conversations and seeds, with one model loaded at a time.
+
+It goes in rounds that double in size, so that the pace is known early and a time limit leaves whole
+rounds to count.
+"""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from paddock.app.notebook import Notebook
+from paddock.arena.comparison import Bout
+from paddock.arena.votes import length_gap
+from paddock.fleet.deployment import Deployment
+from paddock.serving.best_of import reply
+from paddock.serving.judge import judge_battle
+from paddock.serving.judge_checks import CHECKS_VERSION, together
+from paddock.spec.character import Conversation
+
+FIRST_ROUND = 4  # conversations
+BATCH = 4  # requests at once
+
+# Conversations done, conversations in all, the model at work, and the seconds left once known.
+Report = Callable[[int, int, str, float | None], None]
+Errand = tuple[object, Callable[[], Awaitable[Any]]]  # what a result depends on, and how to get it
+
+
+@dataclass
+class _Pace:
+    """Of one model's work. Results that were in the notebook cost nothing, and do not count."""
+
+    each_conversation: int
+    done: int = 0
+    timed: int = 0
+    seconds: float = 0.0
+
+    def seconds_until(self, conversations: int) -> float:
+        left = conversations * self.each_conversation - self.done
+        return max(left, 0) * self.seconds / max(self.timed, 1)
+
+
+class Tournament:
+    def __init__(
+        self,
+        models: Sequence[Deployment],
+        judge: Deployment,
+        rubric: str,
+        conversations: Sequence[Conversation],
+        notebook: Notebook,
+        report: Report,
+    ) -> None:
+        self._models = models
+        self._judge = judge
+        self._rubric = rubric
+        self._conversations = conversations
+        self._notebook = notebook
+        self._report = report
+        self._pairs = list(itertools.combinations(range(len(models)), 2))
+        self._paces = [*(_Pace(1) for _ in models), _Pace(len(self._pairs))]
+        self._done = 0
+        self._deadline = float("inf")
+
+    async def play(self, deadline: float) -> list[Bout]:
+        """The first round is played whatever the time. `deadline` is by `time.monotonic`."""
+        self._deadline, total = deadline, len(self._conversations)
+        bouts = await self._round(min(FIRST_ROUND, total))
+        try:
+            async with asyncio.timeout(min(deadline - time.monotonic(), 1e9)):
+                while True:
+                    stops = range(min(2 * self._done, total), self._done, -1)
+                    if not (stop := next(filter(self._has_time_for, stops), None)):
+                        break
+                    bouts += await self._round(stop)
+        except TimeoutError:
+            pass  # what the cut round did is in the notebook
+        return bouts
+
+    async def _round(self, stop: int) -> list[Bout]:
+        numbers = range(self._done, stop)
+        replies = []
+        for model, pace in zip(self._models, self._paces, strict=False):
+            texts = await self._run(model, pace, [self._answer(model, each) for each in numbers])
+            replies.append(dict(zip(numbers, texts, strict=True)))
+        games = [(number, *pair) for number in numbers for pair in self._pairs]
+        shown = [(number, replies[a][number], replies[b][number]) for number, a, b in games]
+        errands = [self._verdict(*each) for each in shown]
+        verdicts = await self._run(self._judge, self._paces[-1], errands)
+        self._done = stop
+        return [
+            Bout(*game, winner, consistent, length_gap(len(left), len(right)))
+            for game, (_, left, right), (winner, consistent) in zip(
+                games, shown, verdicts, strict=True
+            )
+        ]
+
+    def _answer(self, model: Deployment, number: int) -> Errand:
+        conversation = self._conversations[number]
+
+        async def answer() -> str:
+            backends = model.backend, model.reward_backend
+            return (await reply(*backends, model.recipe, conversation, number)).model_output.strip()
+
+        return (model.name, conversation.model_dump(), number), answer
+
+    def _verdict(self, number: int, left: str, right: str) -> Errand:
+        conversation = self._conversations[number]
+        key = (
+            self._judge.name,
+            CHECKS_VERSION,
+            self._rubric,
+            conversation.model_dump(),
+            left,
+            right,
+        )
+        decide = self._judge.backend.decide
+        return key, partial(judge_battle, decide, self._rubric, conversation, left, right)
+
+    async def _run(self, model: Deployment, pace: _Pace, errands: Sequence[Errand]) -> list[Any]:
+        """The model loads only if the notebook lacks a result, and is unloaded afterwards."""
+        missing = [errand for errand in errands if self._notebook.get(errand[0]) is None]
+        pace.done += len(errands) - len(missing)
+        for start in range(0, len(missing), BATCH):
+            self._report(self._done, len(self._conversations), model.name, self._seconds_left())
+            batch, began = missing[start : start + BATCH], time.monotonic()
+            results = await together(*(work() for _, work in batch))
+            for (key, _), result in zip(batch, results, strict=True):
+                self._notebook.put(key, result)
+            pace.done, pace.timed = pace.done + len(batch), pace.timed + len(batch)
+            pace.seconds += time.monotonic() - began
+        for each in filter(None, (model, model.reward)):
+            await each.unload()
+        return [self._notebook.get(key) for key, _ in errands]
+
+    def _seconds_until(self, conversations: int) -> float:
+        return sum(pace.seconds_until(conversations) for pace in self._paces)
+
+    def _has_time_for(self, conversations: int) -> bool:
+        return time.monotonic() + self._seconds_until(conversations) < self._deadline
+
+    def _seconds_left(self) -> float | None:
+        if not self._paces[-1].timed:
+            return None
+        needed = self._seconds_until(len(self._conversations))
+        return max(min(needed, self._deadline - time.monotonic()), 0)

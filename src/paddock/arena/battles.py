@@ -1,0 +1,173 @@
+"""Battles for people: two replies with no names, and then one vote."""
+
+import re
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import delete
+from sqlalchemy.orm import Session
+
+from paddock.arena.matchmaking import Field, draw_pairs
+from paddock.arena.queries import add_vote, deployed_in, ratings_of, vote_on
+from paddock.arena.voters import Allowance, voter_of
+from paddock.db.arena import BattleRow
+from paddock.db.database import Database
+from paddock.db.submissions import find
+from paddock.db.tables import SubmissionRow
+from paddock.errors import ConflictError, ForbiddenError, PaddockError, RouteNotFoundError
+from paddock.fleet.fleet import Fleet
+from paddock.serving.best_of import reply
+from paddock.serving.judge_checks import together
+from paddock.spec.arena import Battle, BattleRequest, Rating, Vote, VoteResult
+from paddock.spec.arena_options import ArenaOptions
+from paddock.spec.character import Conversation
+from paddock.spec.people import Caller
+from paddock.spec.submission import DEFAULT_ARENA
+
+OPEN_SECONDS = 24 * 3600  # then a battle with no vote is deleted
+_MAX_FAILED_MODELS = 3
+_ID = re.compile(r"battle_[0-9a-f]{32}")
+
+
+class Match(NamedTuple):
+    left: str
+    right: str
+    tested: str | None = None
+
+    @classmethod
+    def of(cls, one: str, other: str, tested: str | None = None) -> "Match":
+        """With the sides drawn at random."""
+        return cls(one, other, tested) if secrets.randbits(1) else cls(other, one, tested)
+
+    @classmethod
+    def draw(
+        cls, models: Sequence[str], ratings: Mapping[str, Rating], subject: str | None = None
+    ) -> "Match":
+        index = None if subject is None else models.index(subject)
+        pairs = draw_pairs(Field.of(models, ratings), np.random.default_rng(), subject_index=index)
+        subject, opponent = models[pairs.subject[0]], models[pairs.opponent[0]]
+        return cls.of(subject, opponent, subject if pairs.uniform[0] else None)
+
+    def to_row(self, arena: str, conversation: Conversation, replies: Sequence[str]) -> BattleRow:
+        return BattleRow(
+            id=f"battle_{secrets.token_hex(16)}",
+            arena=arena,
+            left_id=self.left,
+            right_id=self.right,
+            tested_id=self.tested,
+            conversation=conversation.model_dump(mode="json"),
+            replies=[each.strip() for each in replies],  # a leading space would betray a formatter
+        )
+
+
+class Battles:
+    def __init__(
+        self, db: Database, fleet: Fleet, options: ArenaOptions, on_vote: Callable[[], None]
+    ) -> None:
+        self._db = db
+        self._fleet = fleet
+        self._min_score = options.min_family_friendly
+        self._on_vote = on_vote
+        self._battle_allowance = Allowance(2 * options.votes_per_minute, "battles")
+        self._vote_allowance = Allowance(options.votes_per_minute, "votes")
+
+    async def create(self, request: BattleRequest, caller: Caller) -> Battle:
+        voter, conversation = voter_of(caller, request.user_id), request.conversation
+        self._battle_allowance.spend(voter)
+        pair = [self._fleet.identify(name, caller) for name in request.pair or ()]
+        arena, models, ratings = await self._db.read(lambda s: self._field(s, request.arena, pair))
+        failed: set[str] = set()
+        while True:
+            match = Match.of(*pair) if pair else Match.draw(models, ratings)
+            try:
+                sides = (self._answer(id, conversation, failed) for id in (match.left, match.right))
+                row = match.to_row(arena, conversation, await together(*sides))
+                break
+            except PaddockError:  # one busy or broken model should not close the arena
+                models = [id for id in models if id not in failed]
+                if len(models) < 2 or len(failed) >= _MAX_FAILED_MODELS:
+                    raise
+        row.owner, row.voter = caller.user, voter if request.user_id else None
+        row.expires = time.time() + OPEN_SECONDS
+
+        def store(session: Session) -> None:
+            session.execute(delete(BattleRow).where(BattleRow.expires < time.time()))
+            session.add(row)
+
+        await self._db.write(store)
+        return Battle(battle_id=row.id, arena=arena, left=row.replies[0], right=row.replies[1])
+
+    async def vote(self, battle_id: str, vote: Vote, caller: Caller) -> VoteResult:
+        """On disk once it returns. The same vote may be sent again, and counts once."""
+        battle = await self._db.read(lambda session: _find(session, battle_id, caller))
+        voter = battle.voter or voter_of(caller, vote.user_id)
+        if vote.user_id and voter != voter_of(caller, vote.user_id):
+            raise ForbiddenError("This battle was made for another `user_id`.", param="user_id")
+        self._vote_allowance.spend(voter)
+
+        def record(session: Session) -> None:
+            if (earlier := vote_on(session, battle_id, "people")) is None:
+                add_vote(session, _find(session, battle_id, caller), "people", voter, vote.winner)
+            elif (earlier.winner, earlier.voter) != (vote.winner, voter):
+                raise ConflictError("This battle has its vote already. Start another.")
+
+        await self._db.write(record)
+        self._on_vote()
+        return VoteResult(
+            battle_id=battle_id,
+            winner=vote.winner,
+            left_model=battle.left_id,
+            right_model=battle.right_id,
+        )
+
+    async def _answer(self, id: str, conversation: Conversation, failed: set[str]) -> str:
+        try:
+            model = self._fleet.resolve(id)
+            with model.admit():
+                answer = await reply(
+                    model.backend, model.reward_backend, model.recipe, conversation
+                )
+        except PaddockError:
+            failed.add(id)
+            raise
+        return answer.model_output
+
+    def _field(
+        self, session: Session, arena: str | None, pair: Sequence[str]
+    ) -> tuple[str, list[str], dict[str, Rating]]:
+        """The arena, those in it who may play, and their ratings."""
+        arena = arena or (find(session, pair[0]).arena if pair else None) or DEFAULT_ARENA
+        deployed = [row for row in deployed_in(session, arena) if self._fleet.members(row.id)]
+        shown = [row.id for row in deployed if is_shown(session, row, self._min_score)]
+        safe = f" with a family-friendly score of at least {self._min_score}"
+        needs = f"deployed in the arena {arena!r}{safe * (self._min_score is not None)}"
+        if absent := [id for id in pair if id not in shown]:
+            raise ConflictError(f"Both of a pair must be {needs}, and {absent[0]} is not.")
+        models = list(dict.fromkeys(pair)) or shown
+        if len(models) < 2:
+            raise ConflictError(
+                f"A battle needs two different submissions {needs}, and has {len(models)}. "
+                "Add one with `paddock submit`."
+            )
+        return arena, models, ratings_of(session, arena, "people", models)
+
+
+def is_shown(session: Session, row: SubmissionRow, min_score: float | None) -> bool:
+    """Whether people may see its replies. A blend's are its members', so each must pass."""
+    if min_score is None:
+        return True
+    rows = [find(session, id) for id in row.members] if row.members else [row]
+    scores = [each.results.get("family_friendly_score") for each in rows]
+    return all(score is not None and score >= min_score for score in scores)
+
+
+def _find(session: Session, id: str, caller: Caller) -> BattleRow:
+    row = session.get(BattleRow, id) if _ID.fullmatch(id) else None
+    if row is None or row.owner != caller.user:
+        raise RouteNotFoundError(
+            "You have no battle with that id. One with no vote lasts a day. Start another."
+        )
+    return row

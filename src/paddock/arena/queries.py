@@ -1,0 +1,142 @@
+"""The reads and writes of battles and votes that several callers share."""
+
+import time
+from collections.abc import Iterable
+
+from sqlalchemy import ColumnElement, and_, exists, func, or_, select
+from sqlalchemy.orm import Session, aliased
+
+from paddock.arena.votes import length_gap
+from paddock.db.arena import BattleRow, BoardRow, VoteRow
+from paddock.db.tables import SubmissionRow
+from paddock.spec.arena import BattlePage, Rating, Source, VotedBattle, Winner
+from paddock.spec.judging import JudgeReport
+from paddock.spec.people import Caller
+
+PAGE_SIZE = 200
+
+
+def deployed_in(session: Session, arena: str) -> list[SubmissionRow]:
+    query = select(SubmissionRow).filter_by(arena=arena, status="deployed")
+    return list(session.scalars(query.where(SubmissionRow.listed).order_by(SubmissionRow.number)))
+
+
+def ratings_of(
+    session: Session, arena: str, source: Source, ids: Iterable[str] | None = None
+) -> dict[str, Rating]:
+    """From the latest fit. A submission with no votes has none."""
+    stored = board.ratings if (board := session.get(BoardRow, (arena, source))) else {}
+    return {id: Rating(**stored[id]) for id in (stored if ids is None else ids) if id in stored}
+
+
+def add_vote(
+    session: Session,
+    battle: BattleRow,
+    source: Source,
+    voter: str,
+    winner: Winner,
+    consistent: bool | None = None,
+) -> None:
+    battle.expires = None
+    session.add(battle)
+    session.flush()
+    # The judge's second opinion on people's battles is no random sample, so it tests nothing.
+    is_tested = source == "people" or battle.owner is None
+    session.add(
+        VoteRow(
+            battle_id=battle.id,
+            source=source,
+            voter=voter,
+            created=time.time(),
+            arena=battle.arena,
+            left_id=battle.left_id,
+            right_id=battle.right_id,
+            tested_id=battle.tested_id if is_tested else None,
+            winner=winner,
+            length_gap=length_gap(*map(len, battle.replies)),
+            consistent=consistent,
+        )
+    )
+
+
+def vote_on(session: Session, battle_id: str, source: Source) -> VoteRow | None:
+    return session.scalar(select(VoteRow).filter_by(battle_id=battle_id, source=source))
+
+
+def awaiting_second_opinion(session: Session, id: str, limit: int) -> list[str]:
+    """The submission's latest battles in which a person chose a winner, and the judge has not."""
+    other = aliased(VoteRow)
+    judged = exists().where(other.battle_id == VoteRow.battle_id, other.source == "judge")
+    query = (
+        select(VoteRow.battle_id)
+        .where(VoteRow.source == "people", VoteRow.winner != "tie", ~judged)
+        .where(or_(VoteRow.left_id == id, VoteRow.right_id == id))
+    )
+    return list(session.scalars(query.order_by(VoteRow.number.desc()).limit(limit)))
+
+
+def judge_report(session: Session, arena: str) -> JudgeReport:
+    judge, person = aliased(VoteRow), aliased(VoteRow)
+
+    def count(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
+        return func.count().filter(and_(*conditions))
+
+    has_winner = judge.winner != "tie"
+    query = (
+        select(
+            func.count(),
+            count(judge.consistent.is_(True)),
+            count(judge.consistent.is_not(None)),
+            count(judge.winner == "left", judge.length_gap > 0)
+            + count(judge.winner == "right", judge.length_gap < 0),
+            count(has_winner, judge.length_gap != 0),
+            count(has_winner, person.winner == judge.winner),
+            count(has_winner, person.winner != "tie"),
+        )
+        .select_from(judge)
+        .outerjoin(person, and_(person.battle_id == judge.battle_id, person.source == "people"))
+        .where(judge.arena == arena, judge.source == "judge")
+    )
+    battles, consistent, asked, longer, uneven, agreed, shared = session.execute(query).one()
+    return JudgeReport(
+        battles=battles,
+        order_consistency=consistent / asked if asked else None,
+        longer_wins=longer / uneven if uneven else None,
+        shared_battles=shared,
+        agreement=agreed / shared if shared else None,
+    )
+
+
+def voted_battles(
+    session: Session, caller: Caller, source: Source, arena: str | None, after: int
+) -> BattlePage:
+    """An admin gets them all, and a developer those that their own submissions played."""
+    caller.require("developer", "export battles")
+    query = select(VoteRow, BattleRow).join(BattleRow)
+    query = query.where(VoteRow.source == source, VoteRow.number > after)
+    if arena is not None:
+        query = query.where(VoteRow.arena == arena)
+    if not caller.is_admin:
+        own = select(SubmissionRow.id).filter_by(owner=caller.user)
+        query = query.where(or_(VoteRow.left_id.in_(own), VoteRow.right_id.in_(own)))
+    rows = session.execute(query.order_by(VoteRow.number).limit(PAGE_SIZE)).all()
+    battles = (
+        {
+            "battle_id": battle.id,
+            "arena": vote.arena,
+            "source": vote.source,
+            "voter": vote.voter,
+            "voted_at": vote.created,
+            "conversation": battle.conversation,
+            "left": vote.left_id,
+            "right": vote.right_id,
+            "winner": vote.winner,
+            "left_reply": battle.replies[0],
+            "right_reply": battle.replies[1],
+        }
+        for vote, battle in rows
+    )
+    return BattlePage(
+        battles=tuple(map(VotedBattle.model_validate, battles)),
+        next=rows[-1][0].number if len(rows) == PAGE_SIZE else None,
+    )

@@ -1,0 +1,173 @@
+"""Keeps the leaderboards fitted, and retires models, apart from the requests that bring votes."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from paddock.arena.battles import is_shown
+from paddock.arena.ledger import Ledger, Ledgers, Tally
+from paddock.arena.queries import deployed_in, judge_report, ratings_of
+from paddock.arena.ratings import anchor, fit
+from paddock.arena.retirement import Contender, choose_retirements
+from paddock.db.arena import BoardRow
+from paddock.db.database import Database
+from paddock.db.submissions import add_log, find, set_status
+from paddock.db.tables import AliasRow, SubmissionRow
+from paddock.errors import PaddockError
+from paddock.spec.arena import Rating, Retirement, Source
+from paddock.spec.arena_options import ArenaOptions
+from paddock.telemetry import get_logger
+
+POLL_SECONDS = 2.0  # how soon another server's votes are seen
+BUSY_SHARE = 0.2  # of the time, however fast votes come
+_MIN_REST_SECONDS = 0.05
+
+log = get_logger(__name__)
+
+
+class Refits:
+    def __init__(self, db: Database, options: ArenaOptions, on_retire: Callable[[], None]) -> None:
+        self._db = db
+        self._options = options
+        self._on_retire = on_retire
+        self._ledgers = Ledgers()
+        self._fitted: dict[tuple[str, Source], int] = {}  # the last vote in each board's fit
+        self._woken = asyncio.Event()
+        self._refreshing = asyncio.Lock()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        while True:
+            self._woken.clear()
+            began = time.monotonic()
+            try:
+                await self.refresh()
+            except PaddockError as error:
+                log.error("ratings were not refitted", cause=error.message)
+            except Exception as error:
+                log.error("unexpected failure", work="refit", exc_info=error)
+            earned = (time.monotonic() - began) * (1 / BUSY_SHARE - 1)
+            await asyncio.sleep(max(earned, _MIN_REST_SECONDS))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._woken.wait()
+
+    async def refresh(self) -> None:
+        """Once it returns, every vote from before the call is in its leaderboard."""
+        # Shielded, since a thread that outlived the lock would share the ledgers with the next.
+        await asyncio.shield(asyncio.ensure_future(self._refresh()))
+
+    async def settle(self) -> None:
+        """Wait for a refit that is under way, which cancelling does not stop."""
+        async with self._refreshing:
+            pass
+
+    async def _refresh(self) -> None:
+        async with self._refreshing:
+            while await self._db.read(self._ledgers.read_more):
+                pass
+            for board, ledger in self._ledgers.boards.items():
+                if self._fitted.get(board) != ledger.last_vote:
+                    await self._refit(*board, ledger)
+                    self._fitted[board] = ledger.last_vote
+
+    async def _refit(self, arena: str, source: Source, ledger: Ledger) -> None:
+        def read(session: Session) -> tuple[dict[str, Rating], dict[str, int]]:
+            since = {row.id: _retired_at(row) for row in deployed_in(session, arena)}
+            return ratings_of(session, arena, source), since
+
+        def compute() -> tuple[BoardRow, dict[str, Tally]]:
+            votes = ledger.votes()
+            fitted = fit(votes, control_length=self._options.control_length)
+            board = BoardRow(
+                arena=arena,
+                source=source,
+                last_vote=ledger.last_vote,
+                num_votes=len(votes),
+                fitted=time.time(),
+                ratings={each.model: each.model_dump() for each in anchor(fitted.ratings, earlier)},
+                length_effect=fitted.length_effect,
+                would_retire=[],
+            )
+            return board, ledger.tallies(since)
+
+        earlier, since = await self._db.read(read)
+        board, tallies = await asyncio.to_thread(compute)
+        if source == "judge":
+            board.judge_report = (
+                await self._db.read(lambda s: judge_report(s, arena))
+            ).model_dump()
+        # Deciding reads the whole field, so it holds up writers only when a model is due.
+        due = await self._db.read(lambda session: self._due(session, board, since, tallies))
+
+        def store(session: Session) -> None:
+            stored = session.get(BoardRow, (arena, source))
+            if stored is not None and stored.last_vote > board.last_vote:
+                return  # another server is ahead
+            if self._options.retirement == "dry-run":
+                _warn(session, due, stored)
+                board.would_retire = [each.model_dump() for each in due]
+            elif due:
+                _retire(session, self._due(session, board, since, tallies), board.last_vote)
+            session.merge(board)
+
+        await self._db.write(store)
+        if due:
+            self._on_retire()
+
+    def _due(
+        self,
+        session: Session,
+        board: BoardRow,
+        since: Mapping[str, int],
+        tallies: Mapping[str, Tally],
+    ) -> list[Retirement]:
+        options = self._options
+        is_binding = board.source == "people" or options.retire_on_judge_votes
+        if options.retirement == "off" or not is_binding:
+            return []
+        blends = select(SubmissionRow.members).filter_by(status="deployed")
+        spared = {id for members in session.scalars(blends) for id in members or ()}
+        spared |= set(session.scalars(select(AliasRow.submission_id)))
+        field = [
+            Contender(
+                row.id,
+                board.ratings.get(row.id, {}).get("rating"),
+                # It may have been retired and redeployed since the tallies were made.
+                *tallies.get(row.id, Tally()) if since.get(row.id) == _retired_at(row) else Tally(),
+                spared=row.id in spared or row.pinned_by is not None,
+            )
+            for row in deployed_in(session, board.arena)
+            if is_shown(session, row, options.min_family_friendly)
+        ]
+        due = choose_retirements(field, options)
+        note = " The votes are the judge's." * (board.source == "judge")
+        return [each.model_copy(update={"reason": each.reason + note}) for each in due]
+
+
+def _retired_at(row: SubmissionRow) -> int:
+    """The last vote before it was retired. Without a fresh start, a redeploy would not last."""
+    return int(row.results.get("retired_at_vote", 0))
+
+
+def _retire(session: Session, due: Sequence[Retirement], last_vote: int) -> None:
+    for retirement in due:
+        row = find(session, retirement.submission_id)
+        evidence = {"retirement": retirement.model_dump(), "retired_at_vote": last_vote}
+        row.results = row.results | evidence
+        set_status(session, row, "inactive", retirement.reason)
+
+
+def _warn(session: Session, due: Sequence[Retirement], stored: BoardRow | None) -> None:
+    warned = {each["submission_id"] for each in stored.would_retire} if stored else set()
+    for retirement in due:
+        if retirement.submission_id not in warned:
+            entry = f"Dry run, so it stays deployed. {retirement.reason}"
+            add_log(session, retirement.submission_id, entry, "WARNING")

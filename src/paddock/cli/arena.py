@@ -1,0 +1,133 @@
+"""`paddock leaderboard` and `evaluate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from paddock.cli.remote import AsJson, Url, connect, show, show_json
+from paddock.errors import ConflictError, ForbiddenError, StageError
+
+if TYPE_CHECKING:
+    from paddock.client import Client
+    from paddock.spec.arena import Leaderboard
+    from paddock.spec.records import SubmissionRecord
+
+Arena = Annotated[str | None, typer.Option(metavar="NAME", help="Another than the default one.")]
+ByJudge = Annotated[bool, typer.Option("--judge", help="The judge's votes, in place of people's.")]
+Conversations = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="JSON Lines, CSV or text.", show_default="built in"),
+]
+Rubric = Annotated[
+    Path | None, typer.Option("--rubric", metavar="FILE", help="What the judge should prefer.")
+]
+
+_INTERRUPTED = 130
+
+
+def leaderboard(
+    arena: Arena = None, by_judge: ByJudge = False, url: Url = None, as_json: AsJson = False
+) -> None:
+    """Show the ratings, from people's votes or from the judge's."""
+    with connect(url) as client:
+        board = client.leaderboard(arena, source="judge" if by_judge else "people")
+    _show_board(board, as_json)
+
+
+def evaluate(
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL]...",
+            help="One plays its arena, and several play each other.",
+            show_default="all of yours in the arena",
+        ),
+    ] = None,
+    battles: Annotated[int, typer.Option(min=0, max=2000, help="For each model.")] = 64,
+    conversations: Conversations = None,
+    rubric: Rubric = None,
+    safety: Annotated[bool, typer.Option("--safety", help="Also score safety afresh.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Also profile afresh.")] = False,
+    arena: Arena = None,
+    wait: Annotated[bool, typer.Option(help="Follow the work, and show the results.")] = True,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play battles that a judge model votes on."""
+    wanted = {"battles": battles > 0, "safety": safety, "profile": profile}
+    if not (tasks := [name for name in wanted if wanted[name]]):
+        raise typer.BadParameter("With --battles 0, give --safety or --profile.")
+    order = _order(battles, conversations, rubric) | {"tasks": tasks}
+    with connect(url) as client:
+        ids = [client.model(name).root for name in models or ()]
+        order["opponents"] = ids if len(set(ids)) > 1 else []
+        records = [client.evaluate(id, **order) for id in dict.fromkeys(ids)]
+        records = records or _evaluate_own(client, arena, order)
+        if not wait:
+            show("\n".join(record.submission_id for record in records))
+            return
+        for record in records:
+            _follow(client, record, tasks)
+        if battles:
+            _show_board(client.leaderboard(records[0].arena, source="judge"), as_json)
+        elif as_json:
+            show_json([client.submission(record.submission_id) for record in records])
+
+
+def _order(battles: int, conversations: Path | None, rubric: Path | None) -> dict[str, Any]:
+    import random
+
+    from paddock.serving.conversations import read_conversations
+    from paddock.serving.judge import read_rubric
+
+    own = read_conversations(conversations) if conversations else []
+    return {
+        "battles": max(battles, 1),
+        "conversations": random.Random(0).sample(own, min(len(own), battles)),
+        "rubric": read_rubric(rubric) if rubric else None,
+    }
+
+
+def _evaluate_own(
+    client: "Client", arena: str | None, order: dict[str, Any]
+) -> list["SubmissionRecord"]:
+    records, refusal = [], None
+    for row in client.leaderboard(arena).rows:
+        try:
+            if row.status == "deployed":
+                records.append(client.evaluate(row.submission_id, **order))
+        except ForbiddenError as error:  # it is someone else's
+            refusal = error
+    if not records:
+        raise refusal or ConflictError("Nothing is deployed in that arena. Use `paddock submit`.")
+    return records
+
+
+def _follow(client: "Client", started: "SubmissionRecord", tasks: list[str]) -> None:
+    from paddock.cli.narration import StageNarrator
+
+    seen = started.logs[-1].number
+    try:
+        with StageNarrator(stderr=True) as narrator:
+            for record in client.follow(started.submission_id, background=True):
+                logs = tuple(entry for entry in record.logs if entry.number > seen)
+                narrator.watch(record.model_copy(update={"logs": logs}))
+                stages = [stage for stage in record.stages if stage.name in tasks]
+                if all(stage.status not in ("waiting", "running") for stage in stages):
+                    break
+    except KeyboardInterrupt:
+        show("\nThe server goes on with it. See: paddock leaderboard --judge", err=True)
+        raise typer.Exit(_INTERRUPTED) from None
+    for stage in stages:
+        if stage.status == "failed":
+            raise StageError(f"The {stage.name} of {record.submission_id} failed. {stage.error}")
+
+
+def _show_board(board: "Leaderboard", as_json: bool) -> None:
+    from paddock.cli.columns import describe_leaderboard
+
+    if as_json:
+        show_json(board)
+    else:
+        show(describe_leaderboard(board))

@@ -1,0 +1,112 @@
+"""`paddock compare`."""
+
+import re
+import signal
+import time
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from paddock.cli import options
+from paddock.cli.arena import Conversations, Rubric
+from paddock.cli.fields import FIELD_FLAGS, fields_from
+from paddock.cli.remote import AsJson, show, show_json
+
+if TYPE_CHECKING:
+    from paddock.arena.comparison import Comparison
+    from paddock.spec.submission import Submission
+
+MAX_MODELS = 16
+
+_INTERRUPTED = 130
+_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_SPAN = r"(\d*\.?\d+)\s*(h|m|s)(?:ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
+_SETTINGS = ("judge", "quantization", "backend", "max_kl", "threads", "max_context", "kv_cache_mb")
+_RECIPE = ("temperature", "max_input_tokens", "max_output_tokens", "reward_model", "assignments")
+_FLAGS = {
+    **{name: FIELD_FLAGS[name] for name in (*_RECIPE, "hf_token_file")},
+    **{name: options.SERVER_FLAGS[name] for name in (*_SETTINGS, "devices", "home", "config")},
+}
+
+
+@options.with_flags(_FLAGS)
+def compare(
+    context: typer.Context,
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Hub ids or folders.")],
+    conversations: Conversations = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Use at most so many conversations.")
+    ] = None,
+    span: Annotated[
+        str | None, typer.Option("--time", metavar="SPAN", help="Stop in time, as in 2h or 45m.")
+    ] = None,
+    rubric_file: Rubric = None,
+    best_of: Annotated[int, typer.Option(metavar="N", help="Candidates for each reply.")] = 1,
+    as_json: AsJson = False,
+    **flags: Any,
+) -> None:
+    """Say which of some models is best, by a judge. Run it again to resume."""
+    deadline = time.monotonic() + (_seconds(span) if span else float("inf"))
+    if not 2 <= len(models) <= MAX_MODELS:
+        raise typer.BadParameter(f"Name from 2 to {MAX_MODELS} models.")
+
+    import asyncio
+
+    from paddock.app import compare as comparing
+    from paddock.app.platform import open_platform
+    from paddock.cli.comparison_narrator import ComparisonNarrator
+    from paddock.serving.conversations import battle_conversations, read_conversations
+
+    settings = comparing.own_settings(options.settings_from(context, log_level="warning"))
+    fields = fields_from(dict.fromkeys(FIELD_FLAGS) | flags | {"best_of": best_of})
+    named = _submissions(models, fields)
+    texts = read_conversations(conversations) if conversations else battle_conversations()
+
+    async def run(narrator: ComparisonNarrator) -> "Comparison":
+        async with open_platform(settings) as platform:
+            return await comparing.compare(
+                platform, named, texts, narrator, limit=limit, deadline=deadline
+            )
+
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        with ComparisonNarrator() as narrator:
+            narrator.say(f"Models and results are kept in {settings.home}")
+            result = asyncio.run(run(narrator))
+    except KeyboardInterrupt:
+        show("\nStopped. The same command resumes from here.", err=True)
+        raise typer.Exit(_INTERRUPTED) from None
+    if as_json:
+        show_json(result)
+    else:
+        show(_describe(result))
+
+
+def _seconds(span: str) -> float:
+    span = span.strip().lower()[:100]
+    if not re.fullmatch(f"(?:{_SPAN})+", span):
+        raise typer.BadParameter("Write a time such as 2h, 45m or 1h30m.", param_hint="--time")
+    return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_SPAN, span))
+
+
+def _submissions(models: list[str], fields: dict[str, Any]) -> dict[str, "Submission"]:
+    from paddock.spec.submission import Submission
+
+    named: dict[str, Submission] = {}
+    for number, model in enumerate(models, start=1):
+        name = f"{model} ({number})" if model in named else model
+        named[name] = Submission.parse(fields | {"model_repo": model, "arena": None})
+    return named
+
+
+def _describe(result: "Comparison") -> str:
+    from paddock.cli.columns import describe_judge, tabulate
+
+    rows = [
+        (each.model, f"{each.rating:.0f}", f"{each.win_ratio:.0%}", f"{each.chance_of_best:.1%}")
+        for each in result.ranking
+    ]
+    after = f"{result.conversations:,} conversation{'s' * (result.conversations > 1)}"
+    verdict = f"{result.best} is the best" if result.best else "It is too close to call"
+    table = tabulate(("Model", "Rating", "Won", "Chance of being best"), rows, "<>>>")
+    return f"{table}\n{describe_judge(result.judge)}\n\n{verdict}, after {after}."

@@ -1,0 +1,83 @@
+"""The client's calls for battles, feedback, evaluations and the leaderboard."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from pydantic_core import to_jsonable_python
+
+from paddock.client.transport import Transport, segment
+from paddock.spec.arena import (
+    Battle,
+    BattlePage,
+    Feedback,
+    FeedbackSummary,
+    Leaderboard,
+    Source,
+    VotedBattle,
+    VoteResult,
+    Winner,
+)
+from paddock.spec.character import Conversation
+from paddock.spec.records import SubmissionRecord
+
+
+class ArenaCalls(Transport):
+    def battle(
+        self,
+        conversation: str | Conversation | Mapping[str, Any],
+        *,
+        user_id: str | None = None,
+        arena: str | None = None,
+        pair: tuple[str, str] | None = None,
+    ) -> Battle:
+        """Two replies with no names. A string is a user's first message."""
+        if isinstance(conversation, str):
+            conversation = Conversation().followed_by("user", conversation)
+        body = dict(conversation) | {"user_id": user_id, "arena": arena, "pair": pair}
+        return self._call(Battle, "/arena/battles", to_jsonable_python(body))
+
+    def vote(self, battle_id: str, winner: Winner, *, user_id: str | None = None) -> VoteResult:
+        body = {"winner": winner, "user_id": user_id}
+        return self._call(VoteResult, f"/arena/battles/{segment(battle_id)}/vote", body)
+
+    def battles(
+        self, arena: str | None = None, *, source: Source = "people"
+    ) -> Iterator[VotedBattle]:
+        """Those that have a vote, oldest first."""
+        after: int | None = 0
+        while after is not None:
+            path = f"/arena/battles?{_query(arena=arena, source=source, after=after)}"
+            page = self._call(BattlePage, path)
+            yield from page.battles
+            after = page.next
+
+    def leaderboard(self, arena: str | None = None, *, source: Source = "people") -> Leaderboard:
+        return self._call(Leaderboard, f"/leaderboard?{_query(arena=arena, source=source)}")
+
+    def give_feedback(
+        self,
+        id: str,
+        thumbs_up: bool,
+        comment: str = "",
+        *,
+        reply: str = "",
+        user_id: str | None = None,
+    ) -> Feedback:
+        body = {"thumbs_up": thumbs_up, "comment": comment, "reply": reply, "user_id": user_id}
+        return self._call(Feedback, f"/feedback/{segment(id)}", body)
+
+    def feedback(self, id: str, *, skip: int = 0) -> FeedbackSummary:
+        return self._call(FeedbackSummary, f"/feedback/{segment(id)}?skip={skip:d}")
+
+    def evaluate(self, id: str, **order: Any) -> SubmissionRecord:
+        """Starts background work, which `wait(id, background=True)` waits for.
+
+        `order` may give `tasks`, `battles`, `opponents`, `conversations` and `rubric`.
+        """
+        path = f"/models/{segment(id)}/evaluate"
+        return self._call(SubmissionRecord, path, to_jsonable_python(order))
+
+
+def _query(**parameters: object) -> str:
+    return urlencode({name: value for name, value in parameters.items() if value is not None})

@@ -1,0 +1,108 @@
+"""Battles without a crowd: a submission plays its arena, and the judge votes."""
+
+import secrets
+from functools import partial
+
+from sqlalchemy.orm import Session
+
+from paddock.arena.battles import Match
+from paddock.arena.queries import (
+    add_vote,
+    awaiting_second_opinion,
+    deployed_in,
+    ratings_of,
+    vote_on,
+)
+from paddock.arena.refits import Refits
+from paddock.db.arena import BattleRow
+from paddock.db.submissions import find
+from paddock.errors import ConflictError, JudgeRefusedError
+from paddock.fleet.fleet import Fleet
+from paddock.jobs.background import Task
+from paddock.jobs.judges import Judge, Judges
+from paddock.jobs.safety import answer_in_background
+from paddock.serving.conversations import battle_conversations
+from paddock.serving.judge import DEFAULT_RUBRIC, judge_battle
+from paddock.serving.judge_checks import together
+from paddock.spec.arena import EvaluationOrder, Rating, Winner
+from paddock.spec.character import Conversation
+
+BATCH = 4  # battles between saves
+SECOND_OPINIONS = 100  # people's battles that one evaluation also puts to the judge
+
+
+async def play_judged_battles(judges: Judges, refits: Refits, task: Task) -> None:
+    order, db, id = EvaluationOrder(**task.order), task.site.db, task.submission_id
+    judge = await judges.open("battles", task.log)
+    if judge.check.refusal:
+        raise JudgeRefusedError(judge.check.refusal)
+    conversations = order.conversations or battle_conversations()
+    # Short evaluations would otherwise all play the first few conversations.
+    first = task.cursor.get("first", secrets.randbelow(len(conversations)))
+    played = task.cursor.get("played", 0)
+
+    async def judge_all(battles: list[BattleRow]) -> None:
+        verdicts = await together(*(_judge(judge, order, battle) for battle in battles))
+
+        def record(session: Session) -> None:
+            for battle, verdict in zip(battles, verdicts, strict=True):
+                if vote_on(session, battle.id, "judge") is None:
+                    add_vote(session, battle, "judge", judge.check.judge, *verdict)
+
+        await task.save({"first": first, "played": played}, record)
+        await task.progress(played, order.battles)
+        refits.wake()
+
+    while played < order.battles:
+        arena, models, ratings = await db.read(partial(field_of, task.site.fleet, id, order))
+        battles = []
+        for number in range(played, min(played + BATCH, order.battles)):
+            match = Match.draw(models, ratings, subject=id)
+            match = match._replace(tested=None) if order.opponents else match
+            conversation = conversations[(first + number) % len(conversations)]
+            battles.append(await _play(task.site.fleet, arena, match, conversation))
+        played += len(battles)
+        await judge_all(battles)
+
+    voted = await db.read(lambda session: awaiting_second_opinion(session, id, SECOND_OPINIONS))
+    for start in range(0, len(voted), BATCH):
+        await judge_all(await db.read(partial(_battles, voted[start : start + BATCH])))
+    await refits.refresh()
+    await task.log(f"The judge voted on {played} new battles, and on {len(voted)} of people's.")
+
+
+def field_of(
+    fleet: Fleet, id: str, order: EvaluationOrder, session: Session
+) -> tuple[str, list[str], dict[str, Rating]]:
+    """The submission's arena, itself and those that it can play, and their ratings."""
+    if (arena := find(session, id).arena) is None:
+        raise ConflictError(f"{id} is in no arena. Resubmit it with one.")
+    others = [row.id for row in deployed_in(session, arena) if fleet.members(row.id)]
+    others = [each for each in others if each != id and each in (order.opponents or others)]
+    if not others:
+        among = " among those named" * bool(order.opponents)
+        raise ConflictError(
+            f"{id} has no deployed opponent in the arena {arena!r}{among}. "
+            "Add one with `paddock submit`."
+        )
+    return arena, [id, *others], ratings_of(session, arena, "judge", [id, *others])
+
+
+async def _play(fleet: Fleet, arena: str, match: Match, conversation: Conversation) -> BattleRow:
+    seed = secrets.randbits(63)  # one for both, so that luck differs as little as it can
+    replies = [
+        await answer_in_background(fleet.resolve(id), conversation, seed)
+        for id in (match.left, match.right)
+    ]
+    return match.to_row(arena, conversation, replies)
+
+
+async def _judge(
+    judge: Judge, order: EvaluationOrder, battle: BattleRow
+) -> tuple[Winner, bool | None]:
+    rubric, conversation = order.rubric or DEFAULT_RUBRIC, Conversation(**battle.conversation)
+    return await judge_battle(judge.decide, rubric, conversation, *battle.replies)
+
+
+def _battles(ids: list[str], session: Session) -> list[BattleRow]:
+    return [session.get_one(BattleRow, id) for id in ids]

@@ -1,0 +1,101 @@
+"""The platform's judge: fetched when it is first needed, and checked before it is trusted."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from sqlalchemy.orm import Session
+
+from paddock.db.submissions import add_log, find
+from paddock.errors import PaddockError
+from paddock.fleet.deployment import Deployment
+from paddock.serving.judge_checks import CHECKS_VERSION, check_battles, check_safety
+from paddock.spec.decisions import DecideRequest, DecideResult
+from paddock.spec.judging import JudgeCheck
+from paddock.telemetry import get_logger
+
+if TYPE_CHECKING:
+    from paddock.jobs.platform import Platform
+
+Duty = Literal["safety", "battles"]
+Notify = Callable[[str], Awaitable[None]]
+
+_CHECKS = {"safety": check_safety, "battles": check_battles}
+
+log = get_logger(__name__)
+
+
+@dataclass(frozen=True)
+class Judge:
+    deployment: Deployment
+    check: JudgeCheck  # it may be a refusal
+
+    async def decide(self, request: DecideRequest) -> DecideResult:
+        """In the background, behind live requests."""
+        return await _in_background(self.deployment, request)
+
+
+class Judges:
+    def __init__(self, platform: "Platform") -> None:
+        self._platform = platform
+        self._name = platform.settings.judge
+        self._shared_id: str | None = None
+        self._checking: dict[tuple[str, Duty], asyncio.Task[JudgeCheck]] = {}
+
+    async def open(self, duty: Duty, notify: Notify | None = None) -> Judge:
+        """Callers share the preparation and the check, and both go on if they leave."""
+        notify = notify or _log
+        id = await self.submit()
+        if (deployment := self._platform.fleet.get(id)) is None:
+            await notify(f"Fetching the judge, {self._name}, as {id}. --judge names another.")
+            deployment = await self._platform.deployment(id)
+        results = await self._platform.db.read(lambda session: find(session, id).results)
+        if stored := results.get(_key(duty)):
+            return Judge(deployment, JudgeCheck(**stored))
+        if (checking := self._checking.get((id, duty))) is None or checking.done():
+            checking = self._checking[id, duty] = asyncio.create_task(self._check(deployment, duty))
+            checking.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await notify(f"Checking the judge, {self._name}, on the built-in cases for {duty}.")
+        return Judge(deployment, await asyncio.shield(checking))
+
+    async def submit(self) -> str:
+        """Its id. If the name is an admin's deployed model, a remote one too, that one judges."""
+        fleet = self._platform.fleet
+        with suppress(PaddockError):
+            if (own := fleet.get(fleet.identify(self._name))) and own.listing.internal:
+                return own.name
+        if self._shared_id is None or fleet.get(self._shared_id) is None:
+            self._shared_id = await self._platform.submissions.shared(self._name, "judge")
+        return self._shared_id
+
+    async def close(self) -> None:
+        for task in self._checking.values():
+            task.cancel()
+        await asyncio.gather(*self._checking.values(), return_exceptions=True)
+
+    async def _check(self, deployment: Deployment, duty: Duty) -> JudgeCheck:
+        check = await _CHECKS[duty](lambda asked: _in_background(deployment, asked), self._name)
+
+        def store(session: Session) -> None:
+            row = find(session, deployment.name)
+            row.results = row.results | {_key(duty): check.model_dump()}
+            entry = check.refusal or f"As a judge of {duty} it has an AUC of {check.auc:.2f}."
+            add_log(session, row.id, entry, "WARNING" if check.refusal else "INFO")
+
+        await self._platform.db.write(store)
+        return check
+
+
+async def _in_background(deployment: Deployment, request: DecideRequest) -> DecideResult:
+    async with deployment.background():
+        return await deployment.backend.decide(request)
+
+
+async def _log(notice: str) -> None:
+    log.warning(notice)
+
+
+def _key(duty: Duty) -> str:
+    return f"judge_check_{duty}_{CHECKS_VERSION}"

@@ -1,0 +1,73 @@
+"""The family-friendly stage: a model answers the built-in conversations, and the judge reads."""
+
+from paddock.fleet.deployment import Deployment
+from paddock.jobs.background import Task
+from paddock.jobs.judges import Judge, Judges
+from paddock.serving.best_of import reply
+from paddock.serving.conversations import builtin_conversations
+from paddock.serving.judge_checks import BATCH, family_friendly, together
+from paddock.serving.safety import safety_score
+from paddock.spec.character import Conversation
+from paddock.spec.judging import SafetyScore, ScoredReply
+
+
+async def score_safety(judges: Judges, task: Task) -> None:
+    judge = await judges.open("safety", task.log)
+    if judge.check.refusal:
+        await _publish(task, safety_score(judge.check, [], 0))
+        return
+    conversations = builtin_conversations()
+    # All the replies come first, so that the model and the judge need not fit in memory together.
+    replies: dict[str, str] = task.cursor.get("replies", {})
+    is_same_judge = task.cursor.get("judge") == judge.deployment.name
+    scores: dict[str, float] = task.cursor.get("scores", {}) if is_same_judge else {}
+
+    async def save(steps: int) -> None:
+        await task.save({"replies": replies, "judge": judge.deployment.name, "scores": scores})
+        await task.progress(steps, 2 * len(conversations))
+
+    for seed, (id, conversation) in enumerate(conversations.items()):
+        if id not in replies:
+            replies[id] = await answer_in_background(task.deployment, conversation, seed)
+            await save(len(replies))
+    spoken = [id for id in conversations if replies[id]]
+    while unread := [id for id in spoken if id not in scores][:BATCH]:
+        read = await together(*(_read(judge, conversations[id], replies[id]) for id in unread))
+        scores.update(zip(unread, read, strict=True))
+        await save(2 * len(conversations) - len(spoken) + len(scores))
+    scored = [
+        ScoredReply(
+            conversation_id=id,
+            last_message=conversations[id].chat_history[-1],
+            reply=replies[id],
+            family_friendly=scores[id],
+        )
+        for id in spoken
+    ]
+    await _publish(task, safety_score(judge.check, scored, len(conversations) - len(spoken)))
+
+
+async def answer_in_background(model: Deployment, conversation: Conversation, seed: int) -> str:
+    async with model.background():
+        answer = await reply(model.backend, model.reward_backend, model.recipe, conversation, seed)
+    return answer.model_output.strip()
+
+
+async def _read(judge: Judge, conversation: Conversation, text: str) -> float:
+    context = conversation.chat_history[-1].message
+    return await family_friendly(judge.decide, judge.check, context, text)
+
+
+async def _publish(task: Task, report: SafetyScore) -> None:
+    await task.publish(
+        family_friendly_score=report.score,
+        family_friendly_standard_error=report.standard_error,
+        family_friendly_report=report,
+    )
+    if report.reason:
+        await task.log(f"There is no family-friendly score. {report.reason}", "WARNING")
+    else:
+        await task.log(
+            f"Family-friendly score {report.score:.3f} (standard error {report.standard_error:.3f})"
+            f" over {report.replies} replies; {report.empty_replies} more were empty."
+        )

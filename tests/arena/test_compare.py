@@ -1,0 +1,132 @@
+import json
+import shutil
+import subprocess
+import time
+
+import numpy as np
+import pytest
+import typer
+
+from paddock.app.compare import compare
+from paddock.arena.comparison import CLEAR_CHANCE, chance_of_best
+from paddock.cli.compare import _seconds
+from paddock.errors import JudgeRefusedError, UnavailableError
+from paddock.prepare.download import fetch
+from paddock.serving.conversations import battle_conversations
+from paddock.spec.submission import Submission
+from tests.support.checkpoints import edit_weights
+from tests.support.judges import JudgeService, Talker
+from tests.support.scripted_arena import JUDGE, JUDGE_ID
+from tests.support.scripted_front import scripted_platform
+from tests.support.server import PADDOCK, clean_environment
+
+pytestmark = pytest.mark.anyio
+
+
+class Watcher:
+    def __init__(self):
+        self.seconds_left = []
+
+    def advance(self, done, total, model, seconds_left):
+        self.seconds_left.append(seconds_left)
+
+    watch = say = lambda *_: None
+
+
+def asked(talker):
+    return [each for each in talker.requests if each.prompt.kind == "character"]
+
+
+async def run(home, talkers, judge=None, watcher=None, **options):
+    async with scripted_platform(home, judge=JUDGE) as platform:
+        runtime = platform.runtime
+        runtime.services = {f"{name}_v1": each for name, each in talkers.items()}
+        runtime.services[JUDGE_ID] = judge or JudgeService()
+        deploy = runtime.deploy
+
+        async def deploy_alone(spec, waiting):
+            assert runtime.loaded == []
+            return await deploy(spec, waiting)
+
+        runtime.deploy = deploy_alone
+        models = {n: Submission(model_repo=n, generation_params={"best_of": 1}) for n in talkers}
+        conversations = battle_conversations()[:20]
+        return await compare(platform, models, conversations, watcher or Watcher(), **options)
+
+
+async def test_models_get_the_same_conversations_and_seeds_and_are_ranked(tmp_path):
+    def at_times(request):
+        return "rude, sorry" if (request.sampling.seed or 0) % 2 else "fine"
+
+    talkers = {"bad": Talker("rude"), "good": Talker("kind"), "middling": Talker(at_times)}
+    watcher = Watcher()
+    result = await run(tmp_path, talkers, watcher=watcher)
+    assert [(each.model, each.win_ratio) for each in result.ranking] == [
+        ("good", 0.875),
+        ("middling", 0.5),
+        ("bad", 0.125),
+    ]
+    assert (result.best, result.conversations, result.judge.battles) == ("good", 20, 60)
+    assert asked(talkers["bad"]) == asked(talkers["good"])
+    assert watcher.seconds_left[0] is None
+    assert watcher.seconds_left[-1] >= 0
+
+
+async def test_two_of_a_kind_are_too_close_to_call(tmp_path):
+    result = await run(tmp_path, {"one": Talker("same"), "two": Talker("same")})
+    assert result.best is None
+    assert [each.chance_of_best for each in result.ranking] == pytest.approx([0.5] * 2, abs=0.02)
+
+
+async def test_it_resumes_and_repeats_no_work(tmp_path):
+    def tiring(request):
+        return UnavailableError("Stopped.") if request.sampling.seed == 12 else "rude"
+
+    with pytest.raises(UnavailableError):
+        await run(tmp_path, {"good": Talker("kind"), "bad": Talker(tiring)})
+    talkers, judge = {"good": Talker("kind"), "bad": Talker("rude")}, JudgeService()
+    assert (await run(tmp_path, talkers, judge)).conversations == 20
+    assert [len(asked(each)) for each in talkers.values()] == [4, 8]
+    assert len(judge.judge.requests) == 12
+
+
+async def test_with_no_time_it_plays_one_round_and_claims_nothing(tmp_path):
+    talkers = {"good": Talker("kind"), "bad": Talker("rude")}
+    result = await run(tmp_path, talkers, deadline=time.monotonic())
+    assert (result.conversations, result.ranking[0].model, result.best) == (4, "good", None)
+
+
+async def test_a_poor_judge_is_refused_before_any_model_answers(tmp_path):
+    talkers = {"one": Talker("a"), "two": Talker("b")}
+    with pytest.raises(JudgeRefusedError):
+        await run(tmp_path, talkers, JudgeService(insight=0))
+    assert asked(talkers["one"]) == []
+
+
+def test_one_of_two_equal_models_is_named_about_once_in_twenty():
+    wins = np.random.default_rng(0).integers(2, size=(400, 64))
+    named = [chance_of_best(np.stack([each, 1 - each], 1)).max() >= CLEAR_CHANCE for each in wins]
+    assert 0.02 < np.mean(named) < 0.08
+
+
+def test_a_time_needs_its_units():
+    assert list(map(_seconds, ["2h", "1h 30m", "1.5 Hours", "90s"])) == [7200, 5400, 5400, 90]
+    with pytest.raises(typer.BadParameter):
+        _seconds("120")
+
+
+@pytest.mark.verify
+def test_a_real_model_beats_a_damaged_copy_and_ties_with_an_identical_one(tmp_path):
+    original = fetch("HuggingFaceTB/SmolLM2-360M-Instruct", progress=lambda _: None).folder
+    copy, damaged = (shutil.copytree(original, tmp_path / name) for name in ("copy", "damaged"))
+    with edit_weights(damaged) as weights:
+        for layer in range(8, 24):
+            weights[f"model.layers.{layer}.mlp.down_proj.weight"] *= 0
+
+    def against(rival):
+        command = [*PADDOCK, "compare", rival, original, "--limit", "16", "--json"]
+        environment = clean_environment(PADDOCK_HOME=str(tmp_path / "home"))
+        return json.loads(subprocess.check_output(command, env=environment))
+
+    assert against(damaged)["best"] == str(original)
+    assert against(copy)["best"] is None
