@@ -24,6 +24,7 @@ from paddock.spec.deployment import BackendStatus, Capabilities, Load, ModelInfo
 from paddock.spec.events import Delta, Finished, Started
 from paddock.spec.ids import slugify
 from paddock.spec.submission import Submission
+from paddock.web.site import Pages
 
 KEY = "test-key"
 CHAT = {"messages": [{"role": "user", "content": "Hello"}]}
@@ -205,7 +206,8 @@ def scripted_front(*, api_key=KEY, max_queue=4, starting=False, settings=None, *
                 await platform.lifecycle.promote("default", id)
                 platform.fleet.finish_starting()
                 platform.runtime.service.requests.clear()
-            server = create_server(platform, ApiOptions(api_key=api_key, **options))
+            pages, api = Pages(), ApiOptions(api_key=api_key, **options)
+            server = create_server(platform, api, routers=[pages.router], gates=[pages.gate])
             server.config.timeout_graceful_shutdown = 5  # a failed test may leave a request hanging
             started.set_result((server, platform, asyncio.get_running_loop()))
             await server.serve([listener])

@@ -18,6 +18,7 @@ from paddock.settings import Settings
 from paddock.spec.records import SubmissionRecord
 from paddock.spec.submission import Submission
 from paddock.telemetry import get_logger
+from paddock.web.site import Pages
 
 LAST_WORDS_SECONDS = 2.0  # for responses that are still being written when the replicas stop
 _WANTED_OPEN_FILES = 10_240  # the most that macOS grants
@@ -84,7 +85,10 @@ class _Front:
 
     async def _live(self, signals: StopSignals) -> None:
         async with open_platform(self._settings) as self._platform:
-            self._http = create_server(self._platform, self._options)
+            pages = Pages()
+            self._http = create_server(
+                self._platform, self._options, routers=[pages.router], gates=[pages.gate]
+            )
             self._serving = asyncio.create_task(self._http.serve(sockets=[self._listener]))
             await race(self._serve_models(), signals.first.wait(), asyncio.shield(self._serving))
             await self._drain(signals)

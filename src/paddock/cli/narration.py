@@ -80,6 +80,7 @@ class ServerNarrator(StageNarrator):
             command = f'PADDOCK_API_KEY="$(cat {shlex.quote(str(key_file))})" {command}'
         self._display.clear()
         self.say(f"Ready: serving {', '.join(models) or 'submissions'} at {url}", "bold green")
+        self.say(f"  In a browser: {url}/ui")
         self.say(f"  From another terminal: {command}")
         self.say(f'  OpenAI clients: base_url="{url}/v1", model="{"default" if models else "ID"}"')
         self.say("  Stop with Ctrl-C.")

@@ -1,0 +1,70 @@
+"""The pages in a real browser, against a real server and a tiny model."""
+
+import re
+
+import pytest
+
+from tests.support.scripted_front import KEY, http_client
+from tests.support.server import running_server
+
+pytestmark = pytest.mark.slow
+expect = pytest.importorskip("playwright.sync_api").expect
+
+HTML = '<img src=x onerror="throw 1"><b>"&amp;'
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    flags = ("--threads", 1, "--no-evaluate", "--kv-cache-mb", 16)
+    with running_server(None, *flags, home=tmp_path_factory.mktemp("home"), api_key=KEY) as server:
+        yield server
+
+
+def test_submit_follow_the_log_vote_and_see_the_leaderboard_change(server, visit, tiny_checkpoint):
+    with visit(server.url, KEY) as page, http_client(server.url, KEY) as http:
+        expect(page.get_by_text("No models in this arena yet")).to_be_visible()
+        page.get_by_role("link", name="Submit a model").first.click()
+        page.get_by_label("Hugging Face model").fill(str(tiny_checkpoint))
+        page.get_by_label("Name").fill(HTML)
+        page.get_by_label("Best of").fill("2")
+        page.get_by_label("Output tokens").fill("8")
+        page.get_by_label("Use a formatter").check()
+        page.get_by_label("Bot template").first.fill(r"{bot_name}\\ {message}\n")
+        page.get_by_role("button", name="Submit").click()
+
+        log = page.get_by_role("log")
+        expect(log).to_contain_text("pending")
+        assert "deployed:" not in log.text_content()
+        page.evaluate("window.isSameDocument = true")
+        expect(log).to_contain_text("deployed:")
+        expect(page.get_by_role("figure").filter(has_text="Stress check")).to_be_visible()
+        assert page.evaluate("window.isSameDocument")
+        expect(page.get_by_role("heading", level=1)).to_have_text(HTML)
+        first = page.url.rpartition("/")[2]
+        record = http.get(f"/models/{first}").json()
+        assert log.locator(".prose").all_text_contents() == [e["entry"] for e in record["logs"]]
+        assert record["formatter"]["bot_template"] == "{bot_name}\\ {message}\n"
+
+        page.get_by_role("link", name="Resubmit").click()
+        page.get_by_label("Name").fill("Cooler")
+        page.get_by_label("Temperature").fill("0.5")
+        page.get_by_role("button", name="Submit").click()
+        expect(log).to_contain_text("deployed:")
+        second = http.get(page.url.replace("/ui", "")).json()
+        assert second["formatter"] == record["formatter"]
+        assert second["generation_params"] == record["generation_params"] | {"temperature": 0.5}
+
+        page.get_by_role("link", name="Leaderboard").click()
+        expect(page.get_by_text("Nobody has voted yet")).to_be_visible()
+        page.get_by_role("link", name="Play the first battle").click()
+        page.get_by_role("button", name="Send").click()
+        expect(page.get_by_role("button", name="B is better")).to_be_enabled()
+        assert not re.search(f"{first}|{second['submission_id']}|Cooler", page.content())
+        page.keyboard.press("2")
+        winner = page.locator(".verdict a").first.text_content()
+
+        page.get_by_role("link", name="Leaderboard").click()
+        expect(page.locator("tbody tr").first).to_contain_text("unbeaten")
+        expect(page.locator("tbody a").first).to_have_attribute("href", f"/ui/models/{winner}")
+        expect(page.get_by_text("1 vote by people")).to_be_visible()
+        assert set(page.locator("tbody a").all_text_contents()) == {HTML, "Cooler"}
