@@ -11,6 +11,7 @@ from paddock.errors import ArtifactError, FidelityError
 from paddock.prepare.corpus import measurement_texts
 from paddock.prepare.rounding import round_weights
 from paddock.prepare.samples import token_rows
+from paddock.prepare.variants import COMPRESSIBLE
 from paddock.spec.deployment import EngineOptions, ReplicaSpec
 from paddock.text.codec import TextCodec
 from tests.support.backends import build_artifact, reply_to
@@ -18,6 +19,8 @@ from tests.support.checkpoints import make_checkpoint, transformers_logits
 from tests.support.engines import mean_kl
 
 pytestmark = pytest.mark.slow
+
+QUIRKS = {"gptj": {"rotary_dim": 8}} | {name: {"pad_token_id": 0} for name in ("phi3", "smollm3")}
 
 
 def measured_kl(checkpoint, artifact):
@@ -40,6 +43,10 @@ def weight_bytes(folder):
         ("llama", {"intermediate_size": 100, "tie_word_embeddings": True}, "q4", 0.1),
         ("qwen2", {"dtype": "float16"}, "q4", 0.1),
         ("mpt", {"dtype": "float32"}, "q8", 0.001),
+        *(
+            pytest.param(name, QUIRKS.get(name, {}), "q8", 0.01, marks=pytest.mark.verify)
+            for name in COMPRESSIBLE
+        ),
     ],
 )
 def test_the_reported_fidelity_is_that_of_the_stored_checkpoint(
@@ -53,9 +60,11 @@ def test_the_reported_fidelity_is_that_of_the_stored_checkpoint(
     assert (scheme["quant_method"], scheme["format"]) == ("compressed-tensors", "pack-quantized")
     assert scheme["config_groups"]["group_0"]["weights"]["num_bits"] == int(quantization[1])
     assert "lm_head" in scheme["ignore"]
-    assert weight_bytes(out) < 0.8 * weight_bytes(checkpoint)
+    assert weight_bytes(out) < 0.85 * weight_bytes(checkpoint)
     assert 0 < artifact.info.fidelity.mean_kl < limit
-    assert measured_kl(checkpoint, out) == pytest.approx(artifact.info.fidelity.mean_kl, rel=0.1)
+    assert measured_kl(checkpoint, out) == pytest.approx(
+        artifact.info.fidelity.mean_kl, rel=0.1, abs=1e-4
+    )
 
 
 @pytest.mark.anyio

@@ -6,7 +6,7 @@ decides its scales, the second meets the original, and the third meets what was 
 embeddings and one matrix are in memory at a time.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -40,24 +40,14 @@ _TEXT_TOKENS = 384
 _LOGITS_AT_ONCE = 4096
 
 
-def obstacle(config: Mapping[str, Any]) -> str | None:
-    """Why the model cannot be compressed, if it cannot."""
-    if "text_config" in config:
-        return "it has parts that do not read text"
-    model = pretrained.skeleton(config)
-    if any(parameter.ndim > 2 and "expert" in name for name, parameter in model.named_parameters()):
-        return "it is a mixture of experts"
-    if not _matrices(model):
-        return f"it has no plain linear layers whose width is a multiple of {_GROUP}"
-    return None
-
-
 class Compression:
     """`model` is a skeleton, and is used up."""
 
     def __init__(self, checkpoint: Checkpoint, model: Any, quantization: str) -> None:
         self._checkpoint, self._model = checkpoint, model
         self._targets = _matrices(model)
+        if not self._targets:
+            raise _unusual(f"widths that {_GROUP} does not divide")
         self._ignored = [
             name
             for name, module in model.named_modules()
@@ -93,7 +83,7 @@ class Compression:
 
         def multiply(name: str, bias: Tensor | None, inputs: Tensor) -> Tensor:
             if name not in waiting or len(inputs) != sum(sizes):
-                raise _unusual(name)
+                raise _unusual(f"an unusual use of {name}")
             waiting.remove(name)
             weight = read_tensor(self._checkpoint, self._stored(f"{name}.weight")).float()
             calibration, original, quantized = torch.split(inputs, sizes)
@@ -108,7 +98,7 @@ class Compression:
         head.register_forward_pre_hook(lambda _, inputs: (inputs[0][sizes[0] :],))
         logits = self._model(torch.from_numpy(np.concatenate(parts)), use_cache=False).logits
         if waiting:
-            raise _unusual(min(waiting))
+            raise _unusual(f"an unusual use of {min(waiting)}")
         shards.finish()
         original, quantized = logits.flatten(0, 1).chunk(2)
         return _compare(original, quantized, measured[:, 1:].ravel())
@@ -168,8 +158,8 @@ def _compare(original: Tensor, quantized: Tensor, targets: Any) -> Fidelity:
         return meter.result()
 
 
-def _unusual(name: str) -> CheckpointError:
+def _unusual(what: str) -> CheckpointError:
     return CheckpointError(
-        f"This architecture uses {name} in a way that Paddock cannot quantize. "
+        f"This model has {what}, so Paddock cannot quantize it. "
         "Use --quantization bf16, or name a checkpoint that is already quantized."
     )

@@ -15,6 +15,11 @@ from paddock.spec.variants import ArtifactBackend, BuildOptions, StoredQuantizat
 # Raise this when the same model would be stored as another checkpoint.
 CHECKPOINT_VERSION = 1
 _TORCH_METHODS = (None, "compressed-tensors")  # the others need kernels that the extra lacks
+# Those whose compressed checkpoints are tested to load, and to match the fidelity reported.
+COMPRESSIBLE = (
+    *("cohere", "gemma", "gemma2", "gemma3_text", "gptj", "granite", "llama", "mistral", "mpt"),
+    *("olmo2", "phi", "phi3", "qwen2", "qwen3", "smollm3", "starcoder2"),
+)
 
 Config = Mapping[str, Any]
 
@@ -129,13 +134,12 @@ def _choose_quantization(
         return "original"
     if asked == "bf16" or (asked is None and backend == "transformers"):
         return asked or "original"
-    from paddock.prepare import compress
-
-    if not (obstacle := compress.obstacle(config)):
+    if str(config.get("model_type")) in COMPRESSIBLE:
         return asked or "q8"
     if asked:
         raise CheckpointError(
-            f"This model cannot be stored at {asked}: {obstacle}. Leave --quantization out, or "
-            "name a checkpoint that is already quantized."
+            f"For the {backend} backend, Paddock makes {asked} from these model types alone: "
+            f"{', '.join(COMPRESSIBLE)}. Leave --quantization out, or name a checkpoint that is "
+            "already quantized."
         )
     return "original"
