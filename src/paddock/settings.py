@@ -39,6 +39,13 @@ _Path = Annotated[Path, AfterValidator(_expand_user)]
 class Settings(ArenaOptions):
     model: tuple[_Text, ...] = Field(default=(), max_length=MAX_MODELS)
     revision: _Text | None = None
+    # These override a model file. The submission that they go into checks their ranges.
+    model_repo: _Text | None = None
+    cpus: float | None = None
+    gpus: float | None = None
+    accelerator_type: _Text | None = None
+    min_replicas: int | None = None
+    max_replicas: int | None = None
     remote_url: _Text | None = None
     remote_key_file: _Path | None = None
     backend: BackendChoice = "auto"
@@ -79,7 +86,7 @@ class Settings(ArenaOptions):
 
     @property
     def engine(self) -> EngineOptions:
-        own = set(EngineOptions.model_fields) - {"memory_mb"}  # ours is for all models together
+        own = set(EngineOptions.model_fields) - {"memory_mb", "gpus"}  # ours mean something else
         return EngineOptions(**self.model_dump(include=own))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from paddock.cli import options
+from paddock.cli.model_flags import OVERRIDE_FLAGS, models_of
 from paddock.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -14,14 +15,14 @@ if TYPE_CHECKING:
     from paddock.spec.submission import Submission
 
 
-@options.with_flags(options.RUN_FLAGS | options.SERVER_FLAGS)
+@options.with_flags(options.RUN_FLAGS | OVERRIDE_FLAGS | options.SERVER_FLAGS)
 def run(
     context: typer.Context,
     models: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="MODEL",
-            help="Hub ids or folders. The first is the default model.",
+            help="Hub ids, folders or model files. The first is the default model.",
             show_default=False,
         ),
     ] = None,
@@ -56,7 +57,7 @@ def _exit_on_signals() -> None:
 
 def _submissions(settings: "Settings") -> list["Submission"]:
     from paddock.cli.fields import remote_fields
-    from paddock.spec.submission import Submission
+    from paddock.model_files.reader import is_model_file
 
     models = list(dict.fromkeys(settings.model))
     if not models:
@@ -66,8 +67,18 @@ def _submissions(settings: "Settings") -> list["Submission"]:
     if settings.revision and len(models) > 1:
         raise ConfigurationError("--revision belongs to one model, but several were given.")
     fields = remote_fields(settings.remote_url, settings.remote_key_file)
-    fields["revision"] = settings.revision
-    return [Submission.parse(fields | {"model_repo": model}) for model in models]
+    if settings.model_repo and len(models) > 1:
+        raise ConfigurationError("--model-repo belongs to one model, but several were given.")
+    over_a_file = settings.model_dump(exclude_unset=True)
+    # These three are the server's defaults, so only a file that would beat them needs them.
+    defaults = dict.fromkeys(("quantization", "backend", "max_context"))
+    return [
+        submission
+        for model in models
+        for submission in models_of(
+            model, over_a_file if is_model_file(model) else over_a_file | defaults, fields
+        )
+    ]
 
 
 def _serve(settings: "Settings", models: list["Submission"]) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from paddock.cli.fields import FIELD_FLAGS, fields_from
+from paddock.cli.model_flags import OVERRIDE_FLAGS, models_of
 from paddock.cli.options import with_flags
 from paddock.cli.remote import AsJson, Id, Url, connect, show, show_json
 from paddock.errors import InvalidRequestError, StageError
@@ -19,9 +20,11 @@ Wait = Annotated[bool, typer.Option(help="Follow the pipeline, and fail if it do
 _INTERRUPTED = 130
 
 
-@with_flags(FIELD_FLAGS)
+@with_flags(FIELD_FLAGS | OVERRIDE_FLAGS)
 def submit(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A Hub id, or a folder to upload.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A Hub id, a model file, or a folder to upload.")
+    ],
     on_server: Annotated[
         bool, typer.Option("--on-server", help="MODEL is a path on the server. Admins only.")
     ] = False,
@@ -33,12 +36,16 @@ def submit(
     """Submit a model to a running server, and follow it until it is deployed."""
     from paddock.cli.narration import StageNarrator
 
-    fields = fields_from(flags)
+    overrides = {name: flags[name] for name in OVERRIDE_FLAGS}
+    submissions, ids = models_of(model, overrides, fields_from(flags)), []
     with connect(url) as client:
-        with StageNarrator(stderr=True) as narrator:
-            source = model if on_server or "remote" in fields else _hub_id_or_folder(model)
-            id = client.submit(source, progress=narrator.progress, **fields)
-        report(client, id, wait=wait, as_json=as_json)
+        for each in submissions:
+            repo, fields = each.model_repo, each.dump_with_secrets()
+            source = repo if on_server or each.remote else _hub_id_or_folder(repo)
+            with StageNarrator(stderr=True) as narrator:
+                ids.append(client.submit(source, progress=narrator.progress, **fields))
+        for id in ids:
+            report(client, id, wait=wait, as_json=as_json)
 
 
 @with_flags(FIELD_FLAGS)

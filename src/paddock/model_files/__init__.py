@@ -1,0 +1,1 @@
+"""Model files: Paddock's own YAML, Aviary's and RayLLM's, and Ray Serve's `llm_configs`."""
