@@ -18,6 +18,7 @@ from paddock.artifacts.store import open_store
 from paddock.jobs.home import Home
 from paddock.jobs.platform import Platform
 from paddock.jobs.prepare import Milestone, PreparedModel
+from paddock.runtimes.local import LocalRuntime
 from paddock.settings import Settings
 from paddock.spec.decisions import DecideResult, Decision
 from paddock.spec.deployment import BackendStatus, Capabilities, Load, ModelInfo
@@ -126,7 +127,7 @@ class ScriptedRuntime:
         self.loaded.append(spec.name)
         return _Running(self, spec.name)
 
-    async def run_job(self, job, order, progress, waiting):
+    async def run_job(self, job, order, progress, waiting, resources):
         self.orders.append(order)
         key = slugify(order.model)
         progress(Milestone("quantize", key).to_progress())
@@ -140,6 +141,12 @@ class ScriptedRuntime:
         facts = {"source": order.model, "revision": "ab12" * 10, "architecture": "llama"}
         facts |= {"parameters": 1000, "backend": "native", "quantization": "q8", "fidelity": None}
         return PreparedModel(artifact=key, artifact_bytes=7, reason="it is", reused=False, **facts)
+
+    async def has_room(self, resources):
+        return True
+
+    async def report(self):
+        return await LocalRuntime().report()
 
     async def _nothing(self, *_):
         pass

@@ -14,6 +14,7 @@ from starlette.middleware import Middleware
 from paddock.api import (
     arena,
     character,
+    cluster,
     decisions,
     keys,
     models,
@@ -50,6 +51,7 @@ _ROUTES = (
     keys,
     arena,
     moderations,
+    cluster,
 )
 
 

@@ -9,10 +9,13 @@ import typer
 from paddock.cli import keys, lifecycle, submissions
 from paddock.cli.arena import evaluate, leaderboard
 from paddock.cli.chat import chat
+from paddock.cli.check import check
+from paddock.cli.cluster import cluster
 from paddock.cli.compare import compare
 from paddock.cli.decide import decide
 from paddock.cli.doctor import doctor
 from paddock.cli.export import export
+from paddock.cli.manifest import manifest
 from paddock.cli.quantize import quantize
 from paddock.cli.rate import rate
 from paddock.cli.run import run, serve
@@ -27,12 +30,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _GROUPS: dict[str, Sequence[Callable[..., None]]] = {
-    "Run a server": (run, serve),
+    "Run a server": (run, serve, cluster),
     "Ask a model": (chat, decide),
     "Submissions": (submit, resubmit, blend, *submissions.COMMANDS),
     "Lifecycle": lifecycle.COMMANDS,
     "Arena": (leaderboard, evaluate, export),
-    "Without a server": (compare, rate, quantize, doctor),
+    "Without a server": (compare, rate, quantize, check, manifest, doctor),
 }
 for panel, commands in _GROUPS.items():
     for command in commands:

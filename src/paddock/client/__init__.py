@@ -1,6 +1,7 @@
 """A small client for a running Paddock server."""
 
 from paddock.client.arena import ArenaCalls
+from paddock.client.cluster import ClusterCalls
 from paddock.client.inference import InferenceCalls
 from paddock.client.keys import KeyCalls
 from paddock.client.submissions import SubmissionCalls
@@ -8,7 +9,7 @@ from paddock.client.submissions import SubmissionCalls
 __all__ = ["Client"]
 
 
-class Client(InferenceCalls, SubmissionCalls, ArenaCalls, KeyCalls):
+class Client(InferenceCalls, SubmissionCalls, ArenaCalls, KeyCalls, ClusterCalls):
     """`url` and `api_key` default to PADDOCK_URL and PADDOCK_API_KEY.
 
     Failures are raised as the classes of `paddock.errors`. A busy server is asked again `retries`

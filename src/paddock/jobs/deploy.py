@@ -1,7 +1,6 @@
 """The deploy stage: start a model's replicas, and warm them up."""
 
 import asyncio
-from contextlib import aclosing
 
 from sqlalchemy.orm import Session
 
@@ -11,11 +10,8 @@ from paddock.fleet.deployment import Deployment
 from paddock.fleet.residence import Residence
 from paddock.jobs.site import Site
 from paddock.jobs.template import Template
-from paddock.runtimes.protocol import Replicas, ReportWait, Service
-from paddock.spec.character import Conversation
-from paddock.spec.requests import ChatPrompt, GenerateRequest, Message, TextPrompt
-from paddock.spec.rewards import ClassifyRequest
-from paddock.spec.sampling import Sampling
+from paddock.runtimes.protocol import ReportWait, Service
+from paddock.runtimes.warm_up import warm_up
 from paddock.spec.service import ServiceSpec
 
 
@@ -52,20 +48,3 @@ def residence_of(site: Site, spec: ServiceSpec, template: Template) -> Residence
 
     memory = site.fleet.memory
     return Residence(spec.name, start, memory, template.least_bytes, template.last_status)
-
-
-async def warm_up(replicas: Replicas) -> None:
-    """Pay for the first reading of the weights now, so that no user's request does."""
-    info = replicas.latest_status.info
-    if info.labels:
-        await replicas.classify(ClassifyRequest(conversation=Conversation(), replies=("A",)))
-        return
-    chat = ChatPrompt(messages=(Message(role="user", content="A"),))
-    request = GenerateRequest(
-        prompt=TextPrompt(text="A") if info.capabilities.raw_completion else chat,
-        sampling=Sampling(temperature=0),
-        max_tokens=min(info.max_context - 2, 2),  # the prompt is a token, and perhaps a BOS
-    )
-    async with aclosing(replicas.generate(request)) as events:
-        async for _ in events:
-            pass

@@ -10,9 +10,10 @@ from paddock.db.submissions import ALIVE, add_log, find, reactivate, set_status,
 from paddock.db.tables import AliasRow, SubmissionRow
 from paddock.errors import ConflictError, InvalidRequestError, ModelNotFoundError, QuotaError
 from paddock.fleet.fleet import DEFAULT_ALIAS
-from paddock.jobs.deploy import read_template, warm_up
+from paddock.jobs.deploy import read_template
 from paddock.jobs.reconciler import Reconciler
 from paddock.jobs.site import Site
+from paddock.runtimes.warm_up import warm_up
 from paddock.spec.people import OPERATOR, Caller
 
 MAX_ALIASES = 100  # of one developer

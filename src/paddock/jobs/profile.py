@@ -88,7 +88,8 @@ class _Bench:
         if self._uses_spare and spare.service is None:
             needed = live.status.info.memory_bytes or spare.nbytes
             try:
-                if needed <= self._fleet.memory.free_bytes:
+                has_room = await self._task.site.runtime.has_room(live.submission.resources)
+                if has_room and needed <= self._fleet.memory.free_bytes:
                     await spare.load()
             except PaddockError as error:
                 await self._task.log(f"A temporary replica did not start: {error.message}")

@@ -72,8 +72,12 @@ def _order(site: Site, id: str, session: Session) -> PrepareOrder:
 
 async def _follow_job(site: Site, journal: Journal, order: PrepareOrder) -> PreparedModel:
     reports: asyncio.Queue[Progress | None] = asyncio.Queue()
+    spec = await site.db.read(lambda session: find(session, journal.id).spec)
+    resources = Submission.model_validate(spec).resources
     async with journal.hearing() as waiting:
-        job = asyncio.create_task(site.runtime.run_job(PREPARE, order, reports.put_nowait, waiting))
+        job = asyncio.create_task(
+            site.runtime.run_job(PREPARE, order, reports.put_nowait, waiting, resources)
+        )
         job.add_done_callback(lambda _: reports.put_nowait(None))
         try:
             while (progress := await reports.get()) is not None:

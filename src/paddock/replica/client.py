@@ -1,14 +1,15 @@
 """A `Backend` that is a replica in another process."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from pydantic import TypeAdapter
 
 from paddock.errors import UnavailableError
 from paddock.replica import wire
-from paddock.replica.wire import Address, Channel, Kind
+from paddock.replica.wire import Address, Channel, Inlet, Kind
 from paddock.spec.decisions import DecideRequest, DecideResult
 from paddock.spec.deployment import BackendStatus
 from paddock.spec.events import Event, Finished
@@ -22,18 +23,17 @@ MAX_UNACCEPTED_CONNECTIONS = 64
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
 
-class ReplicaClient:
-    """`on_activity` is called when a request starts, and when it ends."""
+class ReplicaLostError(UnavailableError):
+    """The connection failed, so another replica may well answer."""
 
-    def __init__(
-        self, address: Address, secret: str, on_activity: Callable[[], None] = lambda: None
-    ) -> None:
-        self._address = address
-        self._secret = secret
-        self._on_activity = on_activity
-        self._connecting = asyncio.Semaphore(MAX_UNACCEPTED_CONNECTIONS)
-        self._channels: set[Channel] = set()
-        self._report: wire.Report | None = None
+    def __init__(self, cause: str = "stopped before it answered") -> None:
+        super().__init__(f"The model's replica {cause}. Try again shortly.")
+
+
+class WireClient(ABC):
+    """The calls, whatever carries their frames."""
+
+    _report: wire.Report | None = None
 
     @property
     def latest_status(self) -> BackendStatus:
@@ -63,8 +63,41 @@ class ReplicaClient:
             await self._receive(channel)
         return self.latest_status
 
+    @abstractmethod
     async def close(self) -> None:
         """End the calls in flight with an error. The replica keeps running."""
+
+    @abstractmethod
+    def _call(self, kind: Kind, payload: bytes) -> AbstractAsyncContextManager[Inlet]:
+        """Leaving it cancels the call. A lost replica is a `ReplicaLostError`."""
+
+    def _remember(self, report: wire.Report) -> None:
+        self._report = report
+
+    async def _receive(self, channel: Inlet) -> bytes:
+        """The next event or result."""
+        kind, payload = await channel.receive()
+        if kind == Kind.REPORT:
+            self._remember(wire.Report.model_validate_json(payload))
+            kind, payload = await channel.receive()
+        if kind == Kind.ERROR:
+            raise wire.decode_error(payload)
+        return payload
+
+
+class ReplicaClient(WireClient):
+    """`on_activity` is called when a request starts, and when it ends."""
+
+    def __init__(
+        self, address: Address, secret: str, on_activity: Callable[[], None] = lambda: None
+    ) -> None:
+        self._address = address
+        self._secret = secret
+        self._on_activity = on_activity
+        self._connecting = asyncio.Semaphore(MAX_UNACCEPTED_CONNECTIONS)
+        self._channels: set[Channel] = set()
+
+    async def close(self) -> None:
         for channel in self._channels:
             channel.abort()
 
@@ -84,9 +117,7 @@ class ReplicaClient:
                 self._on_activity()
             yield channel
         except (OSError, EOFError) as error:
-            raise UnavailableError(
-                "The model's replica stopped before it answered. Try again shortly."
-            ) from error
+            raise ReplicaLostError from error
         finally:
             if channel is not None:
                 channel.abort()
@@ -94,14 +125,6 @@ class ReplicaClient:
             if kind != Kind.STATUS:
                 self._on_activity()
 
-    async def _receive(self, channel: Channel) -> bytes:
-        """The next event or result."""
-        kind, payload = await channel.receive()
-        if kind == Kind.REPORT:
-            report = wire.Report.model_validate_json(payload)
-            if self._report is None or report.serial > self._report.serial:
-                self._report = report
-            kind, payload = await channel.receive()
-        if kind == Kind.ERROR:
-            raise wire.decode_error(payload)
-        return payload
+    def _remember(self, report: wire.Report) -> None:
+        if self._report is None or report.serial > self._report.serial:
+            self._report = report

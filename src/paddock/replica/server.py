@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from paddock.backends.protocol import Backend
 from paddock.errors import InvalidRequestError, PaddockError, UnauthorizedError, UnavailableError
 from paddock.replica import wire
-from paddock.replica.wire import Channel, Kind
+from paddock.replica.wire import Channel, Kind, Outlet
 from paddock.spec.base import Record
 from paddock.spec.decisions import DecideRequest
 from paddock.spec.events import Finished
@@ -43,14 +43,8 @@ class ReplicaServer:
         finally:
             channel.close()
 
-    async def _converse(self, channel: Channel) -> None:
-        try:
-            async with asyncio.timeout(HANDSHAKE_SECONDS):
-                await self._authenticate(channel)
-            kind, payload = await channel.receive()
-        except PaddockError as refusal:
-            await channel.send(Kind.ERROR, wire.encode_error(refusal))
-            return
+    async def answer(self, channel: Outlet, kind: int, payload: bytes) -> None:
+        """One call, from a caller that is already trusted. Hanging up cancels it."""
         answering = asyncio.create_task(self._answer(channel, kind, payload))
         hangup = asyncio.create_task(channel.wait_for_hangup())
         try:
@@ -59,6 +53,16 @@ class ReplicaServer:
             answering.cancel()
             hangup.cancel()
             await asyncio.gather(answering, hangup, return_exceptions=True)
+
+    async def _converse(self, channel: Channel) -> None:
+        try:
+            async with asyncio.timeout(HANDSHAKE_SECONDS):
+                await self._authenticate(channel)
+            kind, payload = await channel.receive()
+        except PaddockError as refusal:
+            await channel.send(Kind.ERROR, wire.encode_error(refusal))
+        else:
+            await self.answer(channel, kind, payload)
 
     async def _authenticate(self, channel: Channel) -> None:
         challenge = secrets.token_hex(16)
@@ -75,7 +79,7 @@ class ReplicaServer:
             raise UnauthorizedError("The replica's secret is different.")
         request_id.set(hello.request_id)
 
-    async def _answer(self, channel: Channel, kind: int, payload: bytes) -> None:
+    async def _answer(self, channel: Outlet, kind: int, payload: bytes) -> None:
         try:
             await self._finish(channel, await self._run(channel, kind, payload))
             return
@@ -90,7 +94,7 @@ class ReplicaServer:
             )
         await self._finish(channel, (Kind.ERROR, wire.encode_error(failure)))
 
-    async def _run(self, channel: Channel, kind: int, payload: bytes) -> _Frame:
+    async def _run(self, channel: Outlet, kind: int, payload: bytes) -> _Frame:
         """Do the call's work, and return its last frame unsent."""
         if kind == Kind.STATUS:
             return Kind.RESULT, b""
@@ -109,7 +113,7 @@ class ReplicaServer:
                 await channel.send(Kind.EVENT, wire.encode(event))
         raise PaddockError("The backend ended its answer without finishing it.")
 
-    async def _finish(self, channel: Channel, last: _Frame) -> None:
+    async def _finish(self, channel: Outlet, last: _Frame) -> None:
         # The report goes first, so whoever sees a request end also sees the memory that it freed.
         status = await self._backend.status()
         report = wire.Report(serial=next(self._serials), status=status)

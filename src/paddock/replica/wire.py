@@ -13,7 +13,9 @@ import asyncio
 import hmac
 import json
 import struct
+from collections.abc import Awaitable, Callable
 from enum import IntEnum
+from typing import Protocol
 
 from pydantic import ConfigDict, Field
 
@@ -24,6 +26,7 @@ from paddock.spec.deployment import BackendStatus
 VERSION = 1
 MAX_FRAME_BYTES = 256 << 20  # an echoed long prompt with its logprobs is one frame
 MAX_HANDSHAKE_BYTES = 4096
+CONNECT_SECONDS = 10.0
 _BATCH_BYTES = 64 << 10
 _HEADER = struct.Struct("!BI")  # kind, length
 
@@ -83,6 +86,36 @@ def decode_error(payload: bytes) -> PaddockError:
     return PaddockError.from_wire(json.loads(payload))
 
 
+def frame(kind: Kind, payload: bytes) -> bytes:
+    _check_size(len(payload), MAX_FRAME_BYTES)
+    return _HEADER.pack(kind, len(payload)) + payload
+
+
+async def read_frame(
+    read_exactly: Callable[[int], Awaitable[bytes]], max_bytes: int = MAX_FRAME_BYTES
+) -> tuple[int, bytes]:
+    kind, length = _HEADER.unpack(await read_exactly(_HEADER.size))
+    _check_size(length, max_bytes)
+    return kind, await read_exactly(length)
+
+
+class Outlet(Protocol):
+    """Where a replica writes the answer to one call."""
+
+    @property
+    def closed(self) -> bool: ...
+
+    async def send(self, kind: Kind, payload: bytes = b"") -> None: ...
+
+    async def wait_for_hangup(self) -> None: ...
+
+
+class Inlet(Protocol):
+    """Where a caller reads it."""
+
+    async def receive(self) -> tuple[int, bytes]: ...
+
+
 class Channel:
     """Frames on one connection. Its methods raise `OSError` or `EOFError` once the peer is gone."""
 
@@ -95,7 +128,8 @@ class Channel:
     async def connect(cls, address: Address) -> "Channel":
         if isinstance(address, str):
             return cls(*await asyncio.open_unix_connection(address))
-        return cls(*await asyncio.open_connection(*address))
+        async with asyncio.timeout(CONNECT_SECONDS):  # a lost node never answers
+            return cls(*await asyncio.open_connection(*address))
 
     @property
     def closed(self) -> bool:
@@ -103,19 +137,15 @@ class Channel:
 
     async def send(self, kind: Kind, payload: bytes = b"") -> None:
         """Frames sent before the task next waits share one write. Waits while the peer lags."""
-        _check_size(len(payload), MAX_FRAME_BYTES)
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._flush)
-        self._unsent += _HEADER.pack(kind, len(payload))
-        self._unsent += payload
+        self._unsent += frame(kind, payload)
         if len(self._unsent) >= _BATCH_BYTES:
             self._flush()
         await self._writer.drain()
 
     async def receive(self, max_bytes: int = MAX_FRAME_BYTES) -> tuple[int, bytes]:
-        kind, length = _HEADER.unpack(await self._reader.readexactly(_HEADER.size))
-        _check_size(length, max_bytes)
-        return kind, await self._reader.readexactly(length)
+        return await read_frame(self._reader.readexactly, max_bytes)
 
     async def wait_for_hangup(self) -> None:
         """A caller sends nothing after its call, so anything more counts as hanging up."""

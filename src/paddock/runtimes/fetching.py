@@ -1,30 +1,50 @@
-"""Brings a service's artifact to the node where a replica is about to load it."""
+"""Brings a service's artifact to the node of a replica, and loads it there."""
 
 import asyncio
 import threading
 from pathlib import Path
 
 from paddock.artifacts.store import open_store
+from paddock.backends.protocol import Backend
+from paddock.runtimes.protocol import ReportWait, unheard
+from paddock.runtimes.warm_up import warm_up_backend
 from paddock.spec.deployment import ReplicaSpec
 from paddock.spec.preparation import Progress
 from paddock.spec.service import ServiceSpec
 
+NODE_FOLDER = Path("~/.cache/paddock")  # on a cluster's nodes
 CACHE_FOLDER = "cache"
 
 
-async def fetch_artifact(spec: ServiceSpec, node_folder: Path) -> ReplicaSpec:
+async def fetch_artifact(
+    spec: ServiceSpec, node_folder: Path, doing: ReportWait = unheard
+) -> ReplicaSpec:
     """The replica's spec, naming a verified folder on this node. Cancelling ends a download."""
     if spec.store is None or spec.replica.artifact is None:
         return spec.replica
     store = open_store(spec.store, node_folder / CACHE_FOLDER)
-    abandoned = threading.Event()
+    abandoned, loop = threading.Event(), asyncio.get_running_loop()
 
-    def stop_if_abandoned(progress: Progress) -> None:
+    def report(progress: Progress) -> None:
         if abandoned.is_set():
             raise asyncio.CancelledError
+        tenths = 10 * progress.done // max(progress.total, 1)
+        loop.call_soon_threadsafe(doing, f"Fetching the artifact ({10 * tenths}%)")
 
     try:
-        folder = await asyncio.to_thread(store.fetch, str(spec.replica.artifact), stop_if_abandoned)
+        folder = await asyncio.to_thread(store.fetch, str(spec.replica.artifact), report)
     finally:
         abandoned.set()
     return spec.replica.model_copy(update={"artifact": folder})
+
+
+async def load_on_this_node(spec: ServiceSpec, node_folder: Path, doing: ReportWait) -> Backend:
+    """In a cluster's replica. It comes back warm, since autoscaling may start it at any time."""
+    from paddock.backends.choose import open_backend  # the server itself never loads an engine
+
+    replica = await fetch_artifact(spec, node_folder, doing)
+    doing("Loading the model")
+    backend = await asyncio.to_thread(open_backend, replica)
+    if replica.remote is None:
+        await warm_up_backend(backend, (await backend.status()).info)
+    return backend

@@ -7,15 +7,25 @@ from pathlib import Path
 
 import psutil
 
-from paddock.runtimes.child import Child
+from paddock.runtimes.demand import check_this_machine
 from paddock.runtimes.fetching import fetch_artifact
+from paddock.runtimes.job_process import describe_call, run_in_child
 from paddock.runtimes.local_replica import LocalReplica
-from paddock.runtimes.protocol import Job, Order, ReportWait, Result, Service, unheard
+from paddock.runtimes.protocol import (
+    ANY_NODE,
+    Job,
+    Order,
+    ReportWait,
+    Result,
+    Service,
+    on_change,
+    unheard,
+)
 from paddock.runtimes.rendering import to_yaml
 from paddock.runtimes.rolling import RollingService
 from paddock.runtimes.supervisor import Supervisor
 from paddock.spec.cluster import ClusterReport, NodeGroup, ResourceUse
-from paddock.spec.deployment import ReplicaSpec
+from paddock.spec.placement import Resources
 from paddock.spec.preparation import Progress, ReportProgress
 from paddock.spec.service import ServiceSpec
 
@@ -39,10 +49,7 @@ class LocalRuntime:
         replica = spec.model_dump(mode="json", include={"replica", "store"}, exclude_none=True)
         return to_yaml({"runtime": "local", **replica})
 
-    async def deploy(
-        self, spec: ServiceSpec | ReplicaSpec, waiting: ReportWait = unheard
-    ) -> Service:
-        spec = ServiceSpec(replica=spec) if isinstance(spec, ReplicaSpec) else spec
+    async def deploy(self, spec: ServiceSpec, waiting: ReportWait = unheard) -> Service:
         return RollingService(await self._start_replica(spec, waiting), self._start_replica)
 
     async def prune(self, keep: Collection[str]) -> None:
@@ -54,20 +61,17 @@ class LocalRuntime:
         order: Order,
         progress: ReportProgress,
         waiting: ReportWait = unheard,
+        resources: Resources = ANY_NODE,
     ) -> Result:
-        call = {
-            "function": job.function,
-            "takes": f"{job.takes.__module__}:{job.takes.__qualname__}",
-            "argument": order.model_dump(mode="json"),
-        }
-        label = f"job {job.function.partition(':')[2]}"
-        child = await Child.start(label, "paddock.runtimes.job_main", call, {})
-        try:
-            while "progress" in (message := await child.receive()):
-                progress(Progress.model_validate(message["progress"]))
-            return job.returns.model_validate(message["result"])
-        finally:
-            await child.stop()
+        await asyncio.to_thread(check_this_machine, resources)
+        result = await run_in_child(
+            describe_call(job, order), lambda update: progress(Progress.model_validate(update))
+        )
+        return job.returns.model_validate(result)
+
+    async def has_room(self, resources: Resources) -> bool:
+        """The fleet's memory budget decides that here."""
+        return True
 
     async def report(self) -> ClusterReport:
         cpus, memory = os.cpu_count() or 1, psutil.virtual_memory()
@@ -88,7 +92,8 @@ class LocalRuntime:
         await asyncio.gather(*(each.close() for each in supervisors))
 
     async def _start_replica(self, spec: ServiceSpec, waiting: ReportWait) -> Supervisor:
-        replica = await fetch_artifact(spec, self.node_folder)
+        await asyncio.to_thread(check_this_machine, spec.resources)
+        replica = await fetch_artifact(spec, self.node_folder, on_change(waiting))
         supervisor = Supervisor(replica, await LocalReplica.start(replica), self._hang_seconds)
         self._supervisors = [each for each in self._supervisors if not each.closed] + [supervisor]
         return supervisor

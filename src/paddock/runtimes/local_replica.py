@@ -16,7 +16,7 @@ BUSY_PROBE_SECONDS = 0.25
 IDLE_PROBE_SECONDS = 2.0
 
 # The engine's own threads need every core.
-_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+REPLICA_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
 class LocalReplica:
@@ -30,7 +30,9 @@ class LocalReplica:
     async def start(cls, spec: ReplicaSpec) -> "LocalReplica":
         secret = secrets.token_hex(32)
         order = {"spec": spec.dump_with_secrets(), "secret": secret}
-        child = await Child.start(f"replica {spec.name}", "paddock.replica", order, _VARIABLES)
+        child = await Child.start(
+            f"replica {spec.name}", "paddock.replica", order, REPLICA_VARIABLES
+        )
         replica = None
         try:
             async with asyncio.timeout(START_SECONDS):

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
@@ -9,11 +10,14 @@ from paddock.backends.protocol import Backend
 from paddock.spec.base import Record
 from paddock.spec.cluster import ClusterReport, ModelReplicas
 from paddock.spec.deployment import BackendStatus
+from paddock.spec.placement import Resources
 from paddock.spec.preparation import ReportProgress
 from paddock.spec.service import ServiceSpec
 
 Order = TypeVar("Order", bound=Record)
 Result = TypeVar("Result", bound=Record)
+
+ANY_NODE = Resources()
 
 # Told what a slow start waits for, whenever that changes: "Waiting for a node with 1 GPU".
 ReportWait = Callable[[str], None]
@@ -21,6 +25,11 @@ ReportWait = Callable[[str], None]
 
 def unheard(reason: str) -> None:
     """The `ReportWait` of a caller that has nobody to tell."""
+
+
+def on_change(waiting: ReportWait) -> ReportWait:
+    """Passes a reason on only when it differs from the last."""
+    return lru_cache(maxsize=1)(waiting)
 
 
 @dataclass(frozen=True)
@@ -106,8 +115,15 @@ class Runtime(Protocol):
         order: Order,
         progress: ReportProgress,
         waiting: ReportWait = unheard,
+        resources: Resources = ANY_NODE,
     ) -> Result:
-        """Run a job where its crash harms nothing else. Cancelling the task ends it."""
+        """Run a job where its crash harms nothing else. Cancelling the task ends it.
+
+        Resources that nothing can provide fail it at once, as they would `deploy`.
+        """
+
+    async def has_room(self, resources: Resources) -> bool:
+        """Whether one more replica would start without waiting for a node."""
 
     async def report(self) -> ClusterReport: ...
 

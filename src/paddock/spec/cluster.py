@@ -1,10 +1,13 @@
 """Where the replicas run, as `GET /cluster` reports it."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from paddock.spec.base import Record
 
 RuntimeName = Literal["local", "ray", "kserve"]
+
+ACCELERATOR = "accelerator_type:"  # starts the name of a resource
 
 
 class NodeGroup(Record):
@@ -52,3 +55,14 @@ class ClusterReport(Record):
     resources: tuple[ResourceUse, ...]
     demand: tuple[Demand, ...] = ()
     models: tuple[ModelReplicas, ...] = ()
+
+
+def describe_resources(resources: Mapping[str, float]) -> str:
+    """Such as "4 CPU, 1 GPU, type L40S"."""
+    words = [
+        f"type {name.removeprefix(ACCELERATOR)}"
+        if name.startswith(ACCELERATOR)
+        else f"{amount:.10g} {'MB' if name == 'memory_mb' else name}"
+        for name, amount in sorted(resources.items(), key=lambda r: (ACCELERATOR in r[0], r[0]))
+    ]
+    return ", ".join(words) or "no resources"

@@ -1,0 +1,15 @@
+"""Where the replicas run."""
+
+from fastapi import APIRouter
+
+from paddock.api.routing import JsonRoute, RequestContext
+from paddock.spec.cluster import ClusterReport
+
+router = APIRouter(tags=["Operations"], route_class=JsonRoute)
+
+
+@router.get("/cluster")
+async def cluster(context: RequestContext) -> ClusterReport:
+    """Nodes by type, resource use, unmet demand, and each model's replicas."""
+    context.caller.require("admin", "see the cluster")
+    return await context.platform.runtime.report()

@@ -1,0 +1,9 @@
+"""The client's call about the cluster. It needs an admin's key."""
+
+from paddock.client.transport import Transport
+from paddock.spec.cluster import ClusterReport
+
+
+class ClusterCalls(Transport):
+    def cluster(self) -> ClusterReport:
+        return self._call(ClusterReport, "/cluster")

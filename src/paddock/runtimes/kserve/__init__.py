@@ -1,0 +1,1 @@
+"""The KServe runtime: replicas are the pods of InferenceServices."""

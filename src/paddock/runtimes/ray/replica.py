@@ -1,0 +1,98 @@
+"""A replica as a Ray Serve deployment. It has no route: callers use its own guarded port."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import serve
+
+from paddock.errors import PaddockError
+from paddock.replica.server import ReplicaServer
+from paddock.runtimes.fetching import load_on_this_node
+from paddock.runtimes.ray.messages import NAMESPACE, Announcement
+from paddock.runtimes.ray.options import prepare_process
+from paddock.spec.service import ServiceSpec
+from paddock.telemetry import configure_logging
+
+ANNOUNCE_SECONDS = 1.0
+
+
+class ServeReplica:
+    async def __init__(self, order: dict[str, Any]) -> None:  # type: ignore[misc]
+        context = serve.get_replica_context()
+        self._names = (context.app_name, context.replica_id.unique_id)
+        self._order = order
+        self._state = Announcement(doing="Starting a replica")
+        self._calls: set[asyncio.Task[Any] | None] = set()
+        self._listener: asyncio.Server | None = None
+        self._hung = False
+        self._announcing = asyncio.create_task(self._keep_announcing())
+        try:
+            await self._start(ServiceSpec.model_validate(order["spec"]))
+        except PaddockError as error:
+            self._state = Announcement(error=error.to_wire())
+            raise
+        except Exception as error:
+            failure = PaddockError(f"The replica failed to start: {error!r}.")
+            self._state = Announcement(error=failure.to_wire())
+            raise
+        finally:
+            await self._announce()
+
+    async def check_health(self) -> None:
+        """Serve replaces a replica when this raises."""
+        limit = self._order["hang_seconds"]
+        self._hung = True
+        async with asyncio.timeout(limit / 2):
+            if (await self._backend.status()).load.step_seconds > limit:
+                raise PaddockError(f"One step has run for more than {limit:g} s.")
+        self._hung = False
+
+    async def __del__(self) -> None:
+        """Serve awaits this before it ends the process, so the calls in flight can finish."""
+        self._announcing.cancel()
+        if self._listener is not None:
+            self._listener.close()
+            while self._calls and not self._hung:
+                await asyncio.sleep(0.1)
+
+    async def _start(self, spec: ServiceSpec) -> None:
+        configure_logging(style="json")
+        prepare_process(self._order["variables"], gpus=spec.resources.gpus)
+        host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+
+        def doing(text: str) -> None:
+            self._state = Announcement(doing=f"{text} on {host}")
+
+        self._backend = await load_on_this_node(spec, Path(self._order["node_folder"]), doing)
+        self._server = ReplicaServer(self._backend, self._order["secret"])
+        self._listener = await asyncio.start_server(self._handle, host, 0, backlog=1024)
+        self._state = Announcement(address=(host, self._listener.sockets[0].getsockname()[1]))
+
+    async def _handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._calls.add(asyncio.current_task())
+        try:
+            await self._server.handle(reader, writer)
+        finally:
+            self._calls.discard(asyncio.current_task())
+
+    async def _keep_announcing(self) -> None:
+        """This is how a restarted server finds us, and how we learn that none is coming back."""
+        heard = time.monotonic()
+        while True:
+            if await self._announce():
+                heard = time.monotonic()
+            elif time.monotonic() - heard > self._order["orphan_seconds"]:
+                await asyncio.to_thread(serve.delete, self._names[0], _blocking=False)
+                return
+            await asyncio.sleep(ANNOUNCE_SECONDS)
+
+    async def _announce(self) -> bool:
+        with suppress(ValueError, TimeoutError, ray.exceptions.RayError):  # the first: no agent
+            agent = await asyncio.to_thread(ray.get_actor, self._order["agent"], NAMESPACE)
+            await asyncio.wait_for(agent.announce.remote(*self._names, self._state), 10)
+            return True
+        return False

@@ -1,0 +1,178 @@
+"""What every runtime promises. Each one's tests import these, and give `harness` and `spec`."""
+
+import asyncio
+import os
+from contextlib import aclosing
+from pathlib import Path
+
+import pytest
+
+from paddock.artifacts.store import open_store
+from paddock.errors import (
+    ArtifactError,
+    ConfigurationError,
+    ContextLengthError,
+    DownloadError,
+    PaddockError,
+    UnavailableError,
+)
+from paddock.runtimes.warm_up import warm_up
+from paddock.spec.deployment import EngineOptions, ReplicaSpec
+from paddock.spec.events import Finished
+from paddock.spec.placement import Resources
+from paddock.spec.preparation import Progress
+from paddock.spec.requests import GenerateRequest, TokenPrompt
+from paddock.spec.service import ServiceSpec
+from tests.support.processes import children
+from tests.support.sample_jobs import OBEY, Instruction
+from tests.support.scripted_backend import QUESTION, until
+
+
+class Harness:
+    """A runtime, and the ways to look behind it: `running_replicas` and `kill_replica`."""
+
+    def __init__(self, runtime):
+        self.runtime = runtime
+        self._services = []
+
+    async def deploy(self, spec, *waiting):
+        self._services.append(await self.runtime.deploy(spec, *waiting))
+        return self._services[-1]
+
+    def running_jobs(self):
+        return len(children("runtimes.job_main"))
+
+    async def clean_up(self):
+        for service in self._services:
+            await service.close()
+        await until(lambda: self.running_replicas() == self.running_jobs() == 0)
+
+
+def stored_spec(artifact, store_url):
+    open_store(store_url, artifact.parent / "cache").put("tiny", artifact)
+    engine = EngineOptions(threads=1, max_context=512, kv_cache_mb=64)
+    replica = ReplicaSpec(name="tiny_v1", artifact="tiny", engine=engine)
+    return ServiceSpec(replica=replica, store=store_url)
+
+
+def changed(spec, **replica):
+    return spec.model_copy(update={"replica": spec.replica.model_copy(update=replica)})
+
+
+def ask(prompt_tokens=3, **fields):
+    prompt = TokenPrompt(token_ids=(5,) * prompt_tokens)
+    return GenerateRequest(prompt=prompt, ignore_eos=True, **fields)
+
+
+LONG = ask(candidates=64, top_logprobs=20)  # 32,000 tokens, and more events than any buffer holds
+
+
+async def last_event(service, request):
+    return [event async for event in service.generate(request)][-1]
+
+
+async def test_a_job_runs_elsewhere_and_reports_progress(harness):
+    seen = []
+    outcome = await harness.runtime.run_job(OBEY, Instruction(do="", text="é\n"), seen.append)
+    assert outcome.text == "é\n"
+    assert outcome.pid != os.getpid()
+    assert seen == [Progress(task="work", done=done, total=3) for done in (0, 3)]
+
+
+async def test_a_jobs_error_keeps_its_class(harness):
+    with pytest.raises(DownloadError, match=r"^gated$") as caught:
+        await harness.runtime.run_job(OBEY, Instruction(do="refuse", text="gated"), print)
+    assert caught.value.param == "model"
+
+
+async def test_a_jobs_bug_is_named(harness):
+    with pytest.raises(PaddockError, match="KeyError: 'lost'"):
+        await harness.runtime.run_job(OBEY, Instruction(do="raise", text="lost"), print)
+
+
+async def test_cancelling_a_job_ends_it(harness):
+    seen = []
+    job = asyncio.create_task(harness.runtime.run_job(OBEY, Instruction(do="wait"), seen.append))
+    await until(lambda: seen)
+    assert harness.running_jobs() == 1
+    job.cancel()
+    await asyncio.wait([job])
+    await until(lambda: harness.running_jobs() == 0)
+
+
+async def test_a_service_answers_refuses_cancels_and_closes(harness, spec):
+    service = await harness.deploy(spec)
+    assert service.available
+    assert service.latest_status.info.max_context == 512
+    (model,) = (await harness.runtime.report()).models
+    assert (model.name, [each.state for each in model.replicas]) == (spec.name, ["running"])
+    assert "max_context" in harness.runtime.describe(spec)
+
+    finished = await last_event(service, ask(max_tokens=4, candidates=2))
+    assert (finished.prompt_tokens, finished.completion_tokens) == (3, 8)
+    assert (await service.decide(QUESTION)).decisions[0].top in ("yes", "no")
+    load = service.latest_status.load
+    assert load.steps_total >= 4
+    assert (load.kv_pages_in_use, load.running_sequences) == (0, 0)
+
+    with pytest.raises(ContextLengthError):
+        await last_event(service, ask(prompt_tokens=513))
+
+    async with aclosing(service.generate(LONG)) as events:
+        await anext(events)
+        await anext(events)
+        assert (await service.status()).load.kv_pages_in_use > 0
+    await until(lambda: service.latest_status.load.kv_pages_in_use == 0)
+
+    await service.close()
+    assert not service.available
+    with pytest.raises(UnavailableError):
+        await service.decide(QUESTION)
+
+
+async def test_a_replica_that_cannot_load_says_why(harness, spec):
+    with pytest.raises(ArtifactError, match="not in the store"):
+        await harness.deploy(changed(spec, artifact=Path("absent")))
+    await until(lambda: harness.running_replicas() == 0)
+
+
+async def test_an_accelerator_that_nothing_has_is_named(harness, spec):
+    resources = Resources(gpus=1, accelerator_type="Z9000")
+    with pytest.raises(ConfigurationError, match=r"Z9000.*--gpus"):
+        await harness.deploy(spec.model_copy(update={"resources": resources}))
+
+
+async def test_cancelling_a_deployment_leaves_nothing(harness, spec):
+    deploying = asyncio.create_task(harness.deploy(spec))
+    await until(harness.running_replicas)
+    deploying.cancel()
+    await asyncio.wait([deploying])
+    await until(lambda: harness.running_replicas() == 0)
+
+
+async def test_a_dead_replica_fails_its_requests_and_is_replaced(harness, spec):
+    service = await harness.deploy(spec)
+    async with aclosing(service.generate(LONG)) as events:
+        await anext(events)
+        await anext(events)
+        harness.kill_replica()
+        with pytest.raises(UnavailableError):
+            [event async for event in events]
+    await until(lambda: service.restarts == 1 and service.replica_count)
+    assert isinstance(await last_event(service, ask(max_tokens=1)), Finished)
+
+
+async def test_an_update_ends_no_stream_and_a_broken_one_changes_nothing(harness, spec):
+    service = await harness.deploy(spec)
+    shorter = spec.replica.engine.model_copy(update={"max_context": 256})
+    async with aclosing(service.generate(ask(max_tokens=100, candidates=8))) as events:
+        await anext(events)
+        await service.update(changed(spec, engine=shorter), warm_up)
+        assert service.latest_status.info.max_context == 256
+        assert harness.running_replicas() == 2
+        assert [event async for event in events][-1].completion_tokens == 800
+    await until(lambda: harness.running_replicas() == 1)
+
+    with pytest.raises(ArtifactError):
+        await service.update(changed(spec, artifact=Path("absent")), warm_up)
+    assert isinstance(await last_event(service, ask(max_tokens=1)), Finished)

@@ -1,0 +1,137 @@
+"""What the Ray runtime does beyond the contract."""
+
+import asyncio
+from contextlib import aclosing
+
+import pytest
+import ray
+from ray import serve
+
+from paddock.errors import ConfigurationError, UnauthorizedError, UnavailableError
+from paddock.replica.client import ReplicaClient
+from paddock.runtimes.ray import deployments, replicas
+from paddock.spec.events import Finished
+from paddock.spec.placement import Autoscaling, Resources
+from tests.runtimes.contract import LONG, ask, changed, last_event
+from tests.support.ray_cluster import ADDRESS, CLIENT_ADDRESS, replica_processes
+from tests.support.sample_jobs import OBEY, Instruction
+from tests.support.scripted_backend import QUESTION, until
+
+pytestmark = pytest.mark.anyio
+
+
+def pids():
+    return {process.pid for process in replica_processes()}
+
+
+async def test_a_restart_adopts_what_is_wanted_and_prunes_the_rest(connect, spec, cluster):
+    async with connect() as runtime:
+        kept, _ = await asyncio.gather(
+            runtime.deploy(spec), runtime.deploy(changed(spec, name="unwanted_v1"))
+        )
+        before = pids()
+        assert cluster.cached_on(kept.report().replicas[0].node) == ["tiny"]
+
+    async with connect() as runtime:
+        await runtime.prune(keep={spec.name})
+        service = await runtime.deploy(spec)
+        assert isinstance(await last_event(service, ask(max_tokens=1)), Finished)
+        await until(lambda: len(pids()) == 1)
+        assert pids() < before
+
+        (application,) = (await runtime._link.call("applications", "view")).values()
+        (replica,) = application.replicas.values()
+        with pytest.raises(UnauthorizedError):
+            await ReplicaClient(replica.said.address, "a guess").status()
+        details = serve.context._get_global_client().get_serve_details()
+        assert [app["route_prefix"] for app in details["applications"].values()] == [None]
+        await service.close()
+
+
+async def test_a_folder_store_that_workers_cannot_see_is_refused(connect, private):
+    with pytest.raises(ConfigurationError, match="2 of Ray's 2 worker nodes cannot see"):
+        async with connect(store=str(private / "store")):
+            pass
+
+
+async def test_a_wrong_address_is_refused_at_once(connect):
+    with pytest.raises(ConfigurationError, match=r"Could not join Ray at 127\.0\.0\.1:9"):
+        async with connect("127.0.0.1:9"):
+            pass
+
+
+@pytest.mark.verify
+async def test_over_the_client_port_alone(connect, spec, monkeypatch):
+    monkeypatch.setattr(replicas, "DIRECT_SECONDS", 0)  # as if the nodes were out of reach
+    async with connect(CLIENT_ADDRESS) as runtime:
+        assert (await runtime.run_job(OBEY, Instruction(do="", text="hi"), print)).text == "hi"
+        service = await runtime.deploy(spec)
+        assert (await last_event(service, ask(max_tokens=50))).completion_tokens == 50
+        assert (await service.decide(QUESTION)).decisions[0].top in ("yes", "no")
+        async with aclosing(service.generate(LONG)) as events:
+            await anext(events)
+            await anext(events)
+        await until(lambda: service.latest_status.load.kv_pages_in_use == 0)
+        await service.close()
+
+
+@pytest.mark.verify
+async def test_orphans_go_and_other_peoples_applications_stay(connect, spec, monkeypatch):
+    monkeypatch.setattr(deployments, "ORPHAN_SECONDS", 3)
+    async with connect() as runtime:
+        theirs = serve.deployment(ray_actor_options={"num_cpus": 0})(lambda: "still here")
+        await asyncio.to_thread(serve.run, theirs.bind(), name="theirs")
+        await runtime.prune(keep=())
+        await runtime.deploy(spec)
+    await until(lambda: not pids())
+    with ray.init(ADDRESS):
+        assert await serve.get_app_handle("theirs").remote() == "still here"
+        serve.delete("theirs")
+
+
+@pytest.mark.verify
+async def test_a_lost_node_fails_only_the_streams_that_had_begun(connect, spec, cluster):
+    """Each node has one replica and one stage, and nothing else fits."""
+    scaling = Autoscaling(min_replicas=2)
+    async with connect() as runtime:
+        spec = spec.model_copy(update={"autoscaling": scaling})
+        service = await runtime.deploy(spec)
+        await until(lambda: service.replica_count == 2)
+        doomed, spared = (replica.node for replica in service.report().replicas)
+        assert doomed != spared
+
+        progress, waits = [], []
+        stages = [
+            asyncio.create_task(
+                runtime.run_job(OBEY, Instruction(do="wait"), progress.append, waits.append)
+            )
+            for _ in range(2)
+        ]
+        await until(lambda: len(progress) == 2)
+        assert not await runtime.has_room(Resources())
+        streams = [service.generate(ask(length, candidates=32)) for length in (3, 4)]
+        for stream in streams:
+            await anext(stream)
+            await anext(stream)
+        plain = [ask(5 + number, max_tokens=400, stream=False) for number in range(8)]
+        answers = asyncio.gather(*(last_event(service, request) for request in plain))
+        await until(lambda: min(each.ongoing_requests for each in service.report().replicas) > 1)
+
+        cluster.kill_worker(doomed)
+        assert [answer.completion_tokens for answer in await answers] == [400] * 8
+        ends = await asyncio.gather(*map(drain, streams), return_exceptions=True)
+        assert sorted(type(end).__name__ for end in ends) == ["Finished", UnavailableError.__name__]
+
+        cluster.add_worker()
+        await until(lambda: service.replica_count == 2 and len(progress) == 3)
+        assert any("node was lost" in reason for reason in waits)
+        workers = (await runtime.report()).nodes[-1]
+        assert (workers.healthy, workers.failed) == (2, 1)
+        for stage in stages:
+            stage.cancel()
+        await asyncio.wait(stages)
+        await service.close()
+
+
+async def drain(stream):
+    return [event async for event in stream][-1]
