@@ -5,8 +5,27 @@ import pytest
 
 import paddock
 from tests.support.checkpoints import SMOL
+from tests.support.postgres import postgres  # noqa: F401
+from tests.support.s3 import s3_server  # noqa: F401
 from tests.support.scripted_front import KEY, http_client
 from tests.support.server import running_server
+
+
+@pytest.fixture(scope="module", params=["sqlite and a folder", "postgresql and s3"])
+def storage(request):
+    """Makes the variables that give a server an empty database and store of each kind."""
+
+    def variables():
+        if request.param == "sqlite and a folder":
+            return {}
+        database, s3 = map(request.getfixturevalue, ("postgres", "s3_server"))
+        urls = {"PADDOCK_DATABASE_URL": database.new_url(), "PADDOCK_ARTIFACT_URL": s3.new_url()}
+        return urls | s3.variables
+
+    if request.param == "postgresql and s3":  # so that a skip comes before any work
+        for name in ("postgres", "s3_server"):
+            request.getfixturevalue(name)
+    return variables
 
 
 @pytest.fixture(scope="session")

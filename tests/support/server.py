@@ -48,14 +48,14 @@ def clean_environment(**extra):
 
 
 @contextmanager
-def starting_server(model, *flags, home, api_key=None, env=None):
+def starting_server(model, *flags, home, api_key=None, env=None, program=PADDOCK):
     """Start a server and do not wait for it. Its stress check is one request, to save time.
 
     With None for `model`, it is `paddock serve`.
     """
     with tempfile.TemporaryDirectory() as scratch:
         verb = ["serve"] if model is None else ["run", model]
-        command = [*PADDOCK, *verb, "--port", 0, "--home", home, *flags]
+        command = [*program, *verb, "--port", 0, "--home", home, *flags]
         if api_key is not None:
             key_file = Path(scratch, "key")
             key_file.write_text(api_key + "\n")
@@ -82,8 +82,8 @@ def starting_server(model, *flags, home, api_key=None, env=None):
 
 
 @contextmanager
-def running_server(model, *flags, home, api_key=None, env=None):
+def running_server(model, *flags, **how):
     """Start a server and wait until every model serves."""
-    with starting_server(model, *flags, home=home, api_key=api_key, env=env) as server:
+    with starting_server(model, *flags, **how) as server:
         server.wait_for(r"(?m)^Ready\b")
         yield server

@@ -42,6 +42,10 @@ class Journal:
         self._limit: asyncio.Timeout | None = None
         self._progress_due = 0.0
 
+    @property
+    def may_try_again(self) -> bool:
+        return self.strikes < MAX_ATTEMPTS
+
     async def write(self, change: Callable[[Session, SubmissionRow], Result]) -> Result:
         def guarded(session: Session) -> Result:
             self._site.leases.check(session, self._lease)
@@ -62,7 +66,9 @@ class Journal:
     async def report(self, progress: Progress) -> None:
         if progress.done >= progress.total or time.monotonic() >= self._progress_due:
             self._progress_due = time.monotonic() + _PROGRESS_SECONDS
-            await self.write(lambda s, _: setattr(self.row(s), "progress", progress.model_dump()))
+            dump = progress.model_dump()
+            with suppress(DatabaseUnavailableError):  # not worth ending hours of work for
+                await self.write(lambda session, _: setattr(self.row(session), "progress", dump))
 
     @asynccontextmanager
     async def hearing(self) -> AsyncIterator[ReportWait]:
@@ -132,7 +138,7 @@ class Journal:
 
     async def postpone(self, error: PaddockError) -> float | None:
         """After a passing fault: the seconds until the next attempt, or None for no more."""
-        if self.strikes >= MAX_ATTEMPTS:
+        if not self.may_try_again or self.stage is None:
             return None
         delay = RETRY_SECONDS[max(self.strikes - 1, 0)]
 

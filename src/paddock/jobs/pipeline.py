@@ -42,9 +42,9 @@ class Pipeline:
             try:
                 with self._site.fleet.traffic.live.hold():
                     await self._run_stages()
-            except DatabaseUnavailableError:
-                raise
             except PaddockError as error:
+                if isinstance(error, DatabaseUnavailableError) and self._journal.may_try_again:
+                    raise
                 reason = error.message
                 await self._journal.fail(error, lambda s, row: set_status(s, row, "failed", reason))
                 await self._site.db.erase_deleted()
@@ -68,8 +68,6 @@ class Pipeline:
             try:
                 async with self._journal.attempt(stage):
                     return await work()
-            except DatabaseUnavailableError:
-                raise
             except UnavailableError as error:
                 if (delay := await self._journal.postpone(error)) is None:
                     raise

@@ -18,6 +18,7 @@ from paddock.spec.service import ServiceSpec
 from paddock.spec.submission import Submission
 
 PROCESS_BYTES = 150 * MIB
+TORCH_PROCESS_BYTES = 512 * MIB
 KV_SHARE = 0.25  # of --memory-mb: the most for one model's cache, unless --kv-cache-mb says
 
 
@@ -33,7 +34,7 @@ class Template:
     def of(cls, session: Session, row: SubmissionRow, settings: Settings, store: str) -> Self:
         submission = Submission.model_validate(row.spec)
         prepared = PreparedModel.model_validate(row.prepared) if row.prepared else None
-        least_bytes = PROCESS_BYTES + (prepared.artifact_bytes if prepared else 0)
+        least_bytes = _least_bytes(prepared)
         engine = settings.engine.model_dump()
         engine["max_context"] = settings.max_context or submission.max_context
         engine["gpus"] = max(int(submission.resources.gpus or 0), 1)
@@ -43,7 +44,15 @@ class Template:
         if (remote := submission.remote) and (key := secret(session, row.id, REMOTE_KEY)):
             remote = remote.model_copy(update={"api_key": SecretStr(key)})
         artifact = Path(prepared.artifact) if prepared else None
-        replica = {"name": row.id, "artifact": artifact, "remote": remote, "engine": engine}
+        replica: dict[str, object] = {
+            "name": row.id,
+            "artifact": artifact,
+            "remote": remote,
+            "engine": engine,
+        }
+        # transformers and vllm read the same artifacts, so a ready-made one leaves the choice open.
+        if prepared and prepared.backend != "native":
+            replica["backend"] = submission.backend or "auto"
         return cls(
             listing=Listing(
                 name=row.id,
@@ -65,3 +74,12 @@ class Template:
             if (status := row.replica_status)
             else None,
         )
+
+
+def _least_bytes(prepared: PreparedModel | None) -> int:
+    if prepared is None:
+        return PROCESS_BYTES
+    if prepared.backend != "transformers":
+        return PROCESS_BYTES + prepared.artifact_bytes
+    # On a CPU it unpacks the weights, and computes in float32 unless they are bf16.
+    return TORCH_PROCESS_BYTES + prepared.parameters * (2 if prepared.quantization == "bf16" else 4)

@@ -1,0 +1,222 @@
+"""The stages, the reconciler and the sweeper, over scripted models."""
+
+import asyncio
+
+import pytest
+
+from paddock.db.tables import StageRow
+from paddock.errors import (
+    CheckpointError,
+    ConflictError,
+    NumericalError,
+    StageError,
+    StoreUnavailableError,
+)
+from paddock.jobs.journal import MAX_ATTEMPTS
+from paddock.jobs.pipeline import STAGES
+from paddock.jobs.sweeper import sweep
+from tests.support.scripted_backend import until
+from tests.support.scripted_front import HANG, ScriptedService, scripted_platform
+from tests.support.submissions import ScriptedClassifier, outcome, record_once, stage, submit
+
+pytestmark = pytest.mark.anyio
+
+TOKEN = "hf_NotARealTokenOnlyForThisTest"
+
+
+async def held_in_quantize(platform, **fields):
+    platform.runtime.failures = [HANG]
+    id = await submit(platform, **fields)
+    await record_once(platform, id, lambda record: stage(record, "quantize").status == "running")
+    return id
+
+
+async def test_each_stage_runs_once_and_the_replica_that_was_checked_serves(platform):
+    record = await outcome(platform, await submit(platform))
+    assert [change.status for change in record.status_history] == ["pending", "deployed"]
+    assert [(s.name, s.status, s.attempts) for s in record.stages] == [
+        (n, "done", 1) for n in STAGES
+    ]
+    assert all(each.seconds >= 0 for each in record.stages)
+    assert {entry.stage for entry in record.logs} == {None, *STAGES}
+    assert (record.stress_check.requests, record.latencies) == (2, None)
+    assert platform.fleet.resolve("org/model").loaded
+    assert platform.runtime.loaded == ["org-model_v1"]
+
+
+async def test_a_passing_fault_is_tried_again_but_not_for_ever(platform):
+    outage = StoreUnavailableError("The store is down.")
+    platform.runtime.failures = [outage] * (MAX_ATTEMPTS - 1)
+    record = await outcome(platform, await submit(platform))
+    assert (record.status, stage(record, "quantize").attempts) == ("deployed", MAX_ATTEMPTS)
+    platform.runtime.failures = [outage] * MAX_ATTEMPTS
+    record = await outcome(platform, await submit(platform))
+    assert (record.status, record.status_reason) == ("failed", "The store is down.")
+
+
+@pytest.mark.parametrize(
+    ("failure", "reason"),
+    [
+        (CheckpointError("Shard \0 2 is \ud800 cut short."), r"Shard \x00 2 is \ud800 cut short."),
+        (KeyError("private"), "It failed unexpectedly. The server's log has the cause."),
+    ],
+    ids=["known", "a bug"],
+)
+async def test_any_other_fault_fails_it_at_once(platform, failure, reason):
+    platform.runtime.failures = [failure]
+    record = await outcome(platform, id := await submit(platform))
+    failed = stage(record, "quantize")
+    assert (failed.status, failed.attempts) == ("failed", 1)
+    assert failed.error == record.status_reason == reason
+    with pytest.raises(StageError, match="is failed"):
+        await platform.deployment(id)
+
+
+async def test_a_stage_has_a_time_limit(tmp_path):
+    async with scripted_platform(tmp_path, stage_seconds=0.5) as platform:
+        platform.runtime.failures = [HANG]
+        record = await outcome(platform, await submit(platform))
+    assert "passed its time limit of 0.5 s" in record.status_reason
+
+
+async def test_a_failed_stress_check_frees_what_was_made(platform):
+    class Broken(ScriptedService):
+        def generate(self, request):
+            if request.prompt.kind == "character":  # so not the warm-up
+                self.script = [NumericalError("Logits are NaN.")]
+            return super().generate(request)
+
+    platform.runtime.service = Broken()
+    record = await outcome(platform, await submit(platform))
+    assert "2 of 2 stress-check requests failed. The first: Logits are NaN." in record.status_reason
+    assert record.stress_check.mean is None
+    await until(lambda: platform.site.store.keys() == platform.runtime.loaded == [])
+
+
+async def test_limits_that_cannot_fit_the_context_fail_it(platform):
+    id = await submit(platform, generation_params={"max_input_tokens": 512})
+    assert "context of 512" in (await outcome(platform, id)).status_reason
+
+
+async def test_an_orderly_stop_is_resumed_and_a_stage_that_keeps_dying_is_not(
+    database_url, tmp_path
+):
+    def as_if_killed(session):
+        row = session.get_one(StageRow, (id, "quantize"))
+        assert (row.status, row.attempts, row.strikes) == ("waiting", 1, 0)
+        row.status, row.strikes = "running", MAX_ATTEMPTS
+
+    async with scripted_platform(tmp_path, database_url=database_url) as platform:
+        id = await held_in_quantize(platform)
+        await platform.lifecycle.deactivate(id)
+        await record_once(platform, id, lambda r: stage(r, "quantize").status == "waiting")
+        await platform.db.write(as_if_killed)
+        stopped = await held_in_quantize(platform)
+    async with scripted_platform(tmp_path, database_url=database_url) as platform:
+        assert (await outcome(platform, stopped)).status == "deployed"
+        await platform.lifecycle.redeploy(id)
+        assert "quantize stage began 4 times" in (await outcome(platform, id)).status_reason
+        assert len(platform.runtime.orders) == 1
+
+
+async def test_deactivation_pauses_a_pipeline_and_redeploying_resumes_it(platform):
+    id = await held_in_quantize(platform)
+    await platform.lifecycle.deactivate(id)
+    assert (await outcome(platform, await submit(platform, "org/next"))).status == "deployed"
+    await platform.lifecycle.redeploy(id)
+    history = [change.status for change in (await outcome(platform, id)).status_history]
+    assert history == ["pending", "inactive", "pending", "deployed"]
+
+
+async def test_teardown_ends_a_pipeline_for_good(platform):
+    await platform.lifecycle.teardown(id := await held_in_quantize(platform))
+    with pytest.raises(ConflictError, match="Resubmit"):
+        await platform.lifecycle.redeploy(id)
+    again = await platform.submissions.resubmit(id, {})
+    assert (await outcome(platform, again)).status == "deployed"
+    assert {each.status for each in (await platform.records.get(id)).stages} == {"done", "skipped"}
+
+
+async def test_an_artifact_goes_with_the_last_submission_that_refers_to_it(platform):
+    first = (await outcome(platform, await submit(platform))).submission_id
+    second = await platform.submissions.resubmit(first, {"generation_params": {"best_of": 2}})
+    assert stage(await outcome(platform, second), "download").status == "skipped"
+    await platform.lifecycle.teardown(first)
+    await platform.lifecycle.deactivate(second)
+    await until(lambda: not platform.fleet.leaving)
+    await sweep(platform.site)
+    assert (platform.site.store.keys(), platform.runtime.loaded) == (["org-model"], [])
+    await platform.lifecycle.teardown(second)
+    await until(lambda: not platform.site.store.keys())
+
+
+async def test_a_hub_token_is_never_shown_and_is_gone_once_the_artifact_is_stored(tmp_path, caplog):
+    def files_with_token():
+        files = filter(lambda path: path.is_file(), tmp_path.rglob("*"))
+        return [path for path in files if TOKEN.encode() in path.read_bytes()]
+
+    caplog.set_level("DEBUG", "paddock")
+    async with scripted_platform(tmp_path) as platform:
+        id = await held_in_quantize(platform, hf_token=TOKEN)
+        assert {path.stat().st_mode & 0o077 for path in files_with_token()} == {0}
+    async with scripted_platform(tmp_path) as platform:
+        record = await outcome(platform, id)
+        assert platform.runtime.orders[0].token == TOKEN
+        assert files_with_token() == []
+    assert TOKEN not in record.model_dump_json() + caplog.text
+
+
+async def test_a_reward_model_is_shared_unlisted_and_freed_after_its_last_user(platform):
+    platform.runtime.services["reward-org-taste_v1"] = taste = ScriptedClassifier()
+    ids = [await submit(platform, repo, reward_model="org/taste") for repo in ("a/a", "b/b")]
+    for id in ids:
+        assert (await outcome(platform, id)).reward_submission_id == "reward-org-taste_v1"
+    assert len(taste.requests) == 1 + 2 * 2  # its warm-up, and each stress check
+    assert [each.submission_id for each in await platform.records.summaries()] == ids
+    await platform.lifecycle.teardown(ids[0])
+    with pytest.raises(ConflictError, match="reward model of b-b_v1"):
+        await platform.lifecycle.teardown("reward-org-taste_v1")
+    await platform.lifecycle.teardown(ids[1])
+    await until(lambda: platform.site.store.keys() == platform.runtime.loaded == [])
+
+
+async def test_a_model_of_the_wrong_kind_is_named(platform):
+    platform.runtime.services["org-taste_v1"] = ScriptedClassifier()
+    record = await outcome(platform, await submit(platform, "org/taste"))
+    assert "cannot chat" in record.status_reason
+    record = await outcome(platform, await submit(platform, reward_model="org/chatty"))
+    assert "must be a sequence classifier" in record.status_reason
+    assert stage(record, "download").attempts == 0
+
+
+async def test_a_restart_brings_back_what_was_deployed_and_its_aliases(database_url, tmp_path):
+    async with scripted_platform(tmp_path, database_url=database_url) as platform:
+        ids = [(await outcome(platform, await submit(platform))).submission_id for _ in range(3)]
+        await platform.lifecycle.promote("live", ids[0])
+        await platform.lifecycle.pin(ids[0])
+        await platform.lifecycle.deactivate(ids[2])
+    async with scripted_platform(tmp_path, database_url=database_url) as platform:
+        assert platform.fleet.resolve("live").name == ids[0]
+        for pinned, loaded in ((True, ids[:1]), (False, ids[:2])):
+            await platform.reconciler.mirror.restore(pinned=pinned)
+            assert platform.runtime.loaded == loaded
+        assert platform.runtime.orders == []
+
+
+@pytest.mark.slow
+async def test_two_servers_share_the_work_and_run_no_stage_twice(postgres, tmp_path):
+    url = postgres.new_url()
+    async with scripted_platform(tmp_path, database_url=url) as first:
+        held = await held_in_quantize(first)
+        with first.site.home.scratch() as being_written:
+            async with scripted_platform(tmp_path, database_url=url) as second:
+                ids = await asyncio.gather(*(submit(each) for each in (first, second) * 4))
+                assert sorted(ids) == [f"org-model_v{n}" for n in range(2, 10)]
+                await outcome(second, min(ids))
+                await second.lifecycle.teardown(held)  # which frees the first server
+                for id in ids:
+                    record = await outcome(first, id)
+                    assert [each.attempts for each in record.stages] == [1] * len(STAGES)
+                    assert first.fleet.resolve(id).name == id
+                assert len(first.runtime.orders + second.runtime.orders) == 1 + len(ids)
+            assert being_written.is_dir()
