@@ -10,7 +10,8 @@ import typer
 from paddock.app.compare import compare
 from paddock.arena.comparison import CLEAR_CHANCE, chance_of_best
 from paddock.cli.compare import _seconds
-from paddock.errors import JudgeRefusedError, UnavailableError
+from paddock.db.submissions import find
+from paddock.errors import FidelityError, JudgeRefusedError, UnavailableError
 from paddock.prepare.download import fetch
 from paddock.serving.conversations import battle_conversations
 from paddock.spec.submission import Submission
@@ -37,12 +38,12 @@ def asked(talker):
     return [each for each in talker.requests if each.prompt.kind == "character"]
 
 
-async def run(home, talkers, judge=None, watcher=None, **options):
+async def run(home, talkers, judge=None, watcher=None, failures=(), **options):
     async with scripted_platform(home, judge=JUDGE) as platform:
         runtime = platform.runtime
-        runtime.services = {f"{name}_v1": each for name, each in talkers.items()}
+        runtime.services = {f"{name}_v{n}": talkers[name] for name in talkers for n in (1, 2)}
         runtime.services[JUDGE_ID] = judge or JudgeService()
-        deploy = runtime.deploy
+        runtime.failures, deploy = list(failures), runtime.deploy
 
         async def deploy_alone(spec, waiting):
             assert runtime.loaded == []
@@ -94,6 +95,13 @@ async def test_with_no_time_it_plays_one_round_and_claims_nothing(tmp_path):
     talkers = {"good": Talker("kind"), "bad": Talker("rude")}
     result = await run(tmp_path, talkers, deadline=time.monotonic())
     assert (result.conversations, result.ranking[0].model, result.best) == (4, "good", None)
+
+
+async def test_a_model_that_quantizes_badly_is_compared_unquantized(tmp_path):
+    talkers = {"bad": Talker("rude"), "good": Talker("kind")}
+    assert (await run(tmp_path, talkers, failures=[FidelityError("It strays.")])).best == "good"
+    async with scripted_platform(tmp_path) as platform:
+        assert (await platform.db.read(lambda s: find(s, "bad_v2"))).spec["quantization"] == "bf16"
 
 
 async def test_a_poor_judge_is_refused_before_any_model_answers(tmp_path):

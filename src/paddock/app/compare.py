@@ -61,6 +61,7 @@ async def compare(
     if platform.fleet.get(judge_id := await platform.arena.judges.submit()) is None:
         narrator.say(f"Fetching the judge, {platform.settings.judge}. --judge names another.")
         await _follow(platform, judge_id, narrator)
+        await platform.deployment(judge_id)  # raises if it failed
     judge = await platform.arena.judges.open("battles", notify)
     if judge.check.refusal:
         raise JudgeRefusedError(judge.check.refusal)
@@ -83,24 +84,35 @@ def _shelve_pending(session: Session) -> None:
 
 
 async def _prepare(platform: Platform, model: Submission, narrator: Narrator) -> Deployment:
-    if (known := await platform.submissions.find_same(model)) is None:
-        id = await platform.submissions.submit(model)
-    elif (id := known.id) and known.status == "inactive":
-        await platform.lifecycle.redeploy(id)
-    if known is None or known.status != "deployed":
-        await _follow(platform, id, narrator)
-    deployment = await platform.deployment(id)
+    """A broken checkpoint often quantizes badly, and should lose rather than stop the rest."""
+    unquantized = model.model_copy(update={"quantization": "bf16"})
+    is_open = model.quantization is None and platform.settings.quantization is None
+    if is_open and await platform.submissions.find_same(unquantized):
+        model, is_open = unquantized, False
+    record = await _deploy(platform, model, narrator)
+    if is_open and ("quantize", "failed") in ((each.name, each.status) for each in record.stages):
+        narrator.say(f"Trying {model.model_repo} again, as bf16.")
+        record = await _deploy(platform, unquantized, narrator)
+    deployment = await platform.deployment(record.submission_id)
     for each in filter(None, (deployment, deployment.reward)):
         await each.unload()
     return deployment
 
 
-async def _follow(platform: Platform, id: str, narrator: Narrator) -> None:
+async def _deploy(platform: Platform, model: Submission, narrator: Narrator) -> SubmissionRecord:
+    if (known := await platform.submissions.find_same(model)) is None:
+        return await _follow(platform, await platform.submissions.submit(model), narrator)
+    if known.status == "deployed":
+        return await platform.records.get(known.id)
+    await platform.lifecycle.redeploy(known.id)
+    return await _follow(platform, known.id, narrator)
+
+
+async def _follow(platform: Platform, id: str, narrator: Narrator) -> SubmissionRecord:
     seen = 0
     while True:
         narrator.watch(record := await platform.records.get(id, logs_after=seen))
         if record.status != "pending":
-            await platform.deployment(id)  # raises if it failed
-            return
+            return record
         seen = record.logs[-1].number if record.logs else seen
         await asyncio.sleep(_POLL_SECONDS)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
+from threadpoolctl import threadpool_limits
 
 from paddock.arena.battles import is_shown
 from paddock.arena.ledger import Ledger, Ledgers, Tally
@@ -85,7 +86,8 @@ class Refits:
 
         def compute() -> tuple[BoardRow, dict[str, Tally]]:
             votes = ledger.votes()
-            fitted = fit(votes, control_length=self._options.control_length)
+            with threadpool_limits(1):  # more would spin, on cores that the models need
+                fitted = fit(votes, control_length=self._options.control_length)
             board = BoardRow(
                 arena=arena,
                 source=source,
