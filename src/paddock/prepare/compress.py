@@ -65,7 +65,7 @@ class Compression:
             format=_FORMAT,
             quantization_status="compressed",
             ignore=self._ignored,
-        ).model_dump(mode="json")
+        ).model_dump(mode="json", exclude_none=True)  # an older reader refuses keys that are new
         dtype = str(self._dtype).removeprefix("torch.")
         return {
             "quantization_config": {**described, "version": compressed_tensors.__version__},

@@ -1,7 +1,6 @@
 """Brings an old checkpoint or an adapter to the one form that the rest of Paddock reads."""
 
 import errno
-import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -66,13 +65,12 @@ def _bring_weights(source: Source, folder: Path, progress: ReportProgress) -> No
 
 
 def _copy_text(source: Path, folder: Path) -> None:
-    if (source / "tokenizer_config.json").is_file() and "chat_template" in layout.read_object(
-        source / "tokenizer_config.json"
-    ):
+    settings = source / "tokenizer_config.json"
+    if settings.is_file() and "chat_template" in layout.read_object(settings):
         (folder / "chat_template.jinja").unlink(missing_ok=True)  # the base's, which would win
     for name in TEXT_FILES:
         if (source / name).is_file():
-            shutil.copyfile(source / name, folder / name)
+            (folder / name).write_bytes(layout.read_as_utf8(source / name))
     if not (source / layout.TOKENIZER_FILE).is_file():
         _write_tokenizer(source, folder)
 

@@ -31,8 +31,10 @@ def merge(
     with pretrained.explaining(f"the adapter in {adapter}"):
         trained = _read_weights(adapter)
         labels = _rows(trained, _CLASSIFIER_HEADS) if layout.is_classifier(config) else None
-        head = {"num_labels": labels, "new_head": True} if labels else {}
-        model = pretrained.load(base, config, dtype="auto", **head)  # type: ignore[arg-type]
+        if labels and labels != len(config.get("id2label") or ()):
+            names = {label: f"LABEL_{label}" for label in range(labels)}
+            config = {**config, "id2label": names, "label2id": None}
+        model = pretrained.load(base, config, new_head=bool(labels), dtype="auto")
         progress(Progress(task="merge", done=1, total=_STEPS))
 
         tokens = Tokenizer.from_file(str(out / layout.TOKENIZER_FILE)).get_vocab_size()

@@ -1,5 +1,6 @@
 """The one way in to transformers' model classes. A checkpoint's own code is never run."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,19 +39,18 @@ def skeleton(config: Mapping[str, Any]) -> Any:
     """The unquantized model, with shapes in place of its parameters."""
     plain = {key: value for key, value in config.items() if key != "quantization_config"}
     with explaining("config.json"), init_empty_weights():
-        parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(plain)
+        parsed = _parse(plain)
         model = _auto_class(config).from_config(parsed, dtype="float32", trust_remote_code=False)
     model.tie_weights()
     return model.eval()
 
 
-def load(
-    folder: Path, config: Mapping[str, Any], /, *, new_head: bool = False, **options: Any
-) -> Any:
+def load(folder: Path, config: Mapping[str, Any], *, new_head: bool = False, **options: Any) -> Any:
     """transformers fills a tensor that is missing with noise. This refuses."""
     with explaining(str(folder)):
         model, report = _auto_class(config).from_pretrained(
             folder,
+            config=_parse(config),
             use_safetensors=True,
             trust_remote_code=False,
             local_files_only=True,
@@ -79,6 +79,10 @@ def explaining(what: str) -> Iterator[None]:
             f"transformers cannot load {what} ({type(error).__name__}: {cause}). "
             "Check that the model loads in transformers, without `trust_remote_code`."
         ) from error
+
+
+def _parse(config: Mapping[str, Any]) -> Any:
+    return transformers.CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(dict(config)))
 
 
 def _auto_class(config: Mapping[str, Any]) -> Any:

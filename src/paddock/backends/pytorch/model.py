@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import transformers
 
 from paddock.artifacts.reader import Artifact
 from paddock.backends.devices import MB, settle_context
@@ -121,19 +120,16 @@ def _precision(artifact: Artifact, kind: str) -> tuple[Any, int]:
 
 
 def _load(artifact: Artifact, dtype: Any, device: str) -> Any:
-    options: dict[str, Any] = {"dtype": dtype, "device_map": device}
-    method = layout.quantization_method(artifact.config)
+    config, method = artifact.config, layout.quantization_method(artifact.config)
     if method == "compressed-tensors":
         # Left packed, the weights would be unpacked in the middle of the first request.
-        options["config"] = transformers.AutoConfig.from_pretrained(
-            artifact.folder, trust_remote_code=False
-        )
-        options["config"].quantization_config["dequantize"] = True
+        unpacked = config["quantization_config"] | {"dequantize": True}
+        config = config | {"quantization_config": unpacked}
     elif method:
         raise ConfigurationError(
             f"This checkpoint is quantized with {method!r}, which needs --backend vllm."
         )
-    return pretrained.load(artifact.folder, artifact.config, **options)
+    return pretrained.load(artifact.folder, config, dtype=dtype, device_map=device)
 
 
 def _labels(model: Any) -> tuple[str, ...]:
