@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from paddock.artifacts.manifest import damaged
 from paddock.artifacts.reader import Artifact
-from paddock.backends.worker_model import WorkerModel
+from paddock.backends.worker_model import WorkerModel, without_padding
 from paddock.engine import _kernels, machine
 from paddock.engine.architectures import build_graph
 from paddock.engine.budget import plan_budget
@@ -59,7 +59,7 @@ class NativeModel(WorkerModel[Engine]):
         )
 
     async def classify(self, prompts: Sequence[Sequence[int]]) -> list[tuple[float, ...]]:
-        return await super().classify([_without_padding(ids, self._pad_id) for ids in prompts])
+        return await super().classify([without_padding(ids, self._pad_id) for ids in prompts])
 
     def status(self) -> BackendStatus:
         engine = self._worker.engine
@@ -77,8 +77,3 @@ class NativeModel(WorkerModel[Engine]):
             step_seconds=self._worker.step_seconds,
         )
         return BackendStatus(info=self._info, load=load)
-
-
-def _without_padding(ids: Sequence[int], pad_id: object) -> Sequence[int]:
-    """A classifier was trained to be read at its last token that is not padding."""
-    return ids[: next((i for i in reversed(range(len(ids))) if ids[i] != pad_id), 0) + 1]

@@ -41,4 +41,5 @@ def unit_rows(rows: Floats) -> Floats:
 def _loudness(rows: Floats) -> Floats:
     sample = unit_rows(rows[:: max(1, len(rows) // 512)])
     energy: Floats = np.square(sample).mean(axis=0) + 1e-30
-    return energy + _QUIETEST_CHANNEL * np.median(energy) + 1e-3 * energy.mean()
+    energy += _QUIETEST_CHANNEL * np.median(energy) + 1e-3 * energy.mean()
+    return energy
