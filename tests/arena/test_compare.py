@@ -76,7 +76,7 @@ async def test_models_get_the_same_conversations_and_seeds_and_are_ranked(tmp_pa
 async def test_two_of_a_kind_are_too_close_to_call(tmp_path):
     result = await run(tmp_path, {"one": Talker("same"), "two": Talker("same")})
     assert result.best is None
-    assert [each.chance_of_best for each in result.ranking] == pytest.approx([0.5] * 2, abs=0.02)
+    assert [each.chance_of_best for each in result.ranking] == pytest.approx([0.5, 0.5])
 
 
 async def test_it_resumes_and_repeats_no_work(tmp_path):

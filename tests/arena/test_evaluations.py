@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from paddock.errors import ConflictError, ForbiddenError, StageError
+from paddock.errors import ConflictError, DownloadError, ForbiddenError, StageError
 from paddock.serving.conversations import builtin_conversations
 from paddock.spec.arena import EvaluationOrder
 from paddock.spec.people import OPERATOR, Caller
@@ -102,6 +102,16 @@ def test_a_judge_that_fails_its_check_scores_nothing_and_says_why():
         refused = arena.front.http.post("/v1/moderations", json={"input": "Hi"})
         assert (refused.status_code, refused.json()["error"]["code"]) == (503, "judge_refused")
         assert arena.board(source="judge").num_votes == 0
+
+
+def test_a_judge_that_cannot_be_fetched_is_not_fetched_again_for_every_request():
+    with scripted_arena() as arena:
+        runtime = arena.front.platform.runtime
+        runtime.failures.append(DownloadError("There is no such model."))
+        for _ in range(3):
+            response = arena.front.http.post("/v1/moderations", json={"input": "Hi"})
+            assert (response.status_code, "no such model" in response.text) == (503, True)
+        assert len(runtime.orders) == 1
 
 
 def test_a_deployed_model_can_be_the_judge():

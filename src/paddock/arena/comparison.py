@@ -68,7 +68,10 @@ def chance_of_best(points: Floats) -> Floats:
     rows, counts = np.unique(np.vstack([points, imagined]), axis=0, return_counts=True)
     batches, draws = _DRAWS
     best = [(rng.gamma(counts, size=(draws, len(rows))) @ rows).argmax(1) for _ in range(batches)]
-    return np.bincount(np.concatenate(best), minlength=size) / (batches * draws)
+    chances = np.bincount(np.concatenate(best), minlength=size) / (batches * draws)
+    # Between models with the very same results, any difference is the draws' own noise.
+    _, twins = np.unique(points, axis=1, return_inverse=True)
+    return (np.bincount(twins, chances) / np.bincount(twins))[twins]
 
 
 def _report(bouts: Sequence[Bout]) -> JudgeReport:

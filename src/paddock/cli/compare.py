@@ -63,17 +63,18 @@ def compare(
     texts = read_conversations(conversations) if conversations else battle_conversations()
 
     async def run(narrator: ComparisonNarrator) -> "Comparison":
+        if task := asyncio.current_task():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         async with open_platform(settings) as platform:
             return await comparing.compare(
                 platform, named, texts, narrator, limit=limit, deadline=deadline
             )
 
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with ComparisonNarrator() as narrator:
             narrator.say(f"Models and results are kept in {settings.home}")
             result = asyncio.run(run(narrator))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         show("\nStopped. The same command resumes from here.", err=True)
         raise typer.Exit(_INTERRUPTED) from None
     if as_json:

@@ -12,7 +12,7 @@ from paddock.arena.battles import Battles
 from paddock.arena.feedback import FeedbackBook
 from paddock.arena.refits import Refits
 from paddock.db.submissions import find
-from paddock.errors import ConflictError, JudgeRefusedError, UnavailableError
+from paddock.errors import ConflictError, JudgeRefusedError, StageError, UnavailableError
 from paddock.jobs.background import TaskKind
 from paddock.jobs.judged_battles import field_of, play_judged_battles
 from paddock.jobs.judges import Judges
@@ -97,6 +97,8 @@ class Arena:
             raise UnavailableError(
                 "The judge is still being fetched and checked. Try again in a few minutes."
             ) from None
+        except StageError as error:
+            raise UnavailableError(f"There is no judge: {error.message}") from error
         if judge.check.refusal:
             raise JudgeRefusedError(judge.check.refusal)
         with judge.deployment.admit():

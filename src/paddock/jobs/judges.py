@@ -1,6 +1,7 @@
 """The platform's judge: fetched when it is first needed, and checked before it is trusted."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ Duty = Literal["safety", "battles"]
 Notify = Callable[[str], Awaitable[None]]
 
 _CHECKS = {"safety": check_safety, "battles": check_battles}
+_RETRY_SECONDS = 60.0  # so that a judge that fails is not fetched anew for every request
 
 log = get_logger(__name__)
 
@@ -42,6 +44,7 @@ class Judges:
         self._platform = platform
         self._name = platform.settings.judge
         self._shared_id: str | None = None
+        self._shared_at = 0.0
         self._checking: dict[tuple[str, Duty], asyncio.Task[JudgeCheck]] = {}
 
     async def open(self, duty: Duty, notify: Notify | None = None) -> Judge:
@@ -66,8 +69,10 @@ class Judges:
         with suppress(PaddockError):
             if (own := fleet.get(fleet.identify(self._name))) and own.listing.internal:
                 return own.name
-        if self._shared_id is None or fleet.get(self._shared_id) is None:
+        is_stale = time.monotonic() > self._shared_at + _RETRY_SECONDS
+        if self._shared_id is None or (is_stale and fleet.get(self._shared_id) is None):
             self._shared_id = await self._platform.submissions.shared(self._name, "judge")
+            self._shared_at = time.monotonic()
         return self._shared_id
 
     async def close(self) -> None:
