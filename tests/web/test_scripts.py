@@ -41,6 +41,9 @@ def test_html_in_a_reply_or_a_name_shows_as_text(front, page):
     page.get_by_label("Character", exact=True).fill(HTML)
     say(page, HTML)
     expect(page.locator("#duel .reply")).to_have_text([HTML, HTML])
+    page.get_by_role("button", name="Skip").click()
+    expect(page.get_by_label("Your message")).to_have_value(HTML)
+    page.keyboard.press("Enter")
     page.get_by_role("button", name="Tie").click()
     expect(page.locator(".message .prose")).to_have_text([HTML, HTML])
     assert page.locator("main img, main script").count() == 0
@@ -113,6 +116,15 @@ def test_the_lifecycle_buttons_and_signing_out(page):
     page.get_by_label("API key").fill(KEY)
     page.keyboard.press("Enter")
     page.wait_for_url("/ui/models/org-model_v1")
+
+
+def test_a_filter_applies_at_once_and_keeps_the_keyboards_focus(page):
+    page.goto("/ui/models")
+    page.get_by_label("Status").press("ArrowDown")
+    expect(page.get_by_text("No model matches")).to_be_visible()
+    expect(page.get_by_label("Status")).to_be_focused()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("tbody tr")).to_have_count(2)
 
 
 def test_no_page_is_wider_than_a_phone(page):

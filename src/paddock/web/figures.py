@@ -1,6 +1,7 @@
 """Numbers and records as people read them. What has not been measured is a dash."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -37,6 +38,11 @@ def seconds(value: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def unranked(reason: str) -> str:
+    """An `ineligible_reason`. The one that every new submission has is put into words."""
+    return "Unranked: " + re.sub(r"num_battles<(\d+)", r"fewer than \1 battles", reason)
 
 
 def as_json(value: Any) -> str:

@@ -36,6 +36,7 @@ _templates.filters.update(
     seconds=figures.seconds,
     counted=figures.counted,
     one_line=figures.one_line,
+    unranked=figures.unranked,
     as_json=figures.as_json,
 )
 

@@ -1,5 +1,5 @@
 import { post, voterId } from "./api.js";
-import { addMessage, box, conversation, onMessage, scrollToEnd } from "./conversation.js";
+import { addMessage, box, conversation, onMessage, scrollToEnd, takeBack } from "./conversation.js";
 import { attempt, byId, slot, stamp } from "./dom.js";
 
 const duel = byId("duel");
@@ -48,6 +48,12 @@ function resume() {
   box.focus();
   scrollToEnd();
 }
+
+byId("skip").addEventListener("click", () => {
+  if (duel.ariaDisabled) return; // a vote is on its way
+  takeBack(byId("transcript").lastElementChild);
+  resume();
+});
 
 duel.addEventListener("click", ({ target }) => {
   const winner = target.closest("button")?.value;

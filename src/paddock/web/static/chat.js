@@ -34,8 +34,10 @@ function about(reply, seconds) {
   const lost = Object.entries({ scene: prompt_tokens, history: history_tokens, memory: memory_tokens })
     .filter(([, tokens]) => tokens)
     .map(([part, tokens]) => `${tokens} tokens of the ${part}`);
+  const notes = [`Best of ${reply.candidates.length}`, `${seconds.toFixed(1)} s`, `${reply.input_tokens} tokens read`];
+  if (reply.finish_reason === "length") notes.push("cut off at its token limit");
   const details = stamp("about-reply", {
-    summary: `Best of ${reply.candidates.length} · ${seconds.toFixed(1)} s · ${reply.input_tokens} tokens read`,
+    summary: notes.join(" · "),
     dropped: lost.length ? `It read this, without ${lost.join(" and ")}:` : "It read this:",
     input: reply.model_input,
   });

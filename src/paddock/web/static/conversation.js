@@ -1,6 +1,6 @@
 // The character, the transcript and the message box, which the battle and the chat share.
 
-import { byId, onSubmit, stamp } from "./dom.js";
+import { byId, onSubmit, slot, stamp } from "./dom.js";
 
 const transcript = byId("transcript");
 const composer = byId("composer");
@@ -18,7 +18,7 @@ export function conversation() {
     prompt: byId("prompt").value,
     chat_history: messages.map((message) => ({
       sender: message.matches(".user") ? "user" : "bot",
-      message: message.querySelector(".prose").textContent,
+      message: slot(message, "text").textContent,
     })),
   };
 }
@@ -32,7 +32,13 @@ export function addMessage(speaker, text) {
 
 export const scrollToEnd = () => composer.scrollIntoView({ block: "nearest" });
 
-/** If `answer` fails, the message goes back into the box, so that nothing typed is lost. */
+/** Puts a message that got no answer back into the box, so that nothing typed is lost. */
+export function takeBack(message) {
+  box.value = [slot(message, "text").textContent, box.value].filter(Boolean).join("\n");
+  message.remove();
+  box.focus();
+}
+
 export function onMessage(answer) {
   onSubmit(composer, async () => {
     const text = box.value.trim();
@@ -42,9 +48,7 @@ export function onMessage(answer) {
     try {
       await answer();
     } catch (error) {
-      message.remove();
-      box.value = [text, box.value].filter(Boolean).join("\n");
-      box.focus();
+      takeBack(message);
       throw error;
     }
   });

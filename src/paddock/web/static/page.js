@@ -71,7 +71,11 @@ document.addEventListener("click", ({ target }) => {
 });
 
 for (const select of document.querySelectorAll(".filters select")) {
-  select.addEventListener("change", () => select.form.requestSubmit());
+  if (location.hash === `#${select.name}`) select.focus();
+  select.addEventListener("change", () => {
+    select.form.action = `#${select.name}`; // so that the next page gives it the focus back
+    select.form.requestSubmit();
+  });
 }
 for (const part of document.querySelectorAll("[data-live]")) served.set(part.id, part.innerHTML);
 for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
