@@ -68,7 +68,7 @@ def chat(
     if message is not None and not message.strip():
         raise InvalidRequestError("There is no message. Give one as an argument, or pipe it in.")
     with connect(url) as client:
-        options = {"model": model, "seed": seed}
+        options: dict[str, Any] = {"model": model, "seed": seed}
         if plain:
             options |= {"temperature": _PLAIN_TEMPERATURE} | sampling
             conversation = _Conversation(partial(_ask_plainly, client, system, options))
