@@ -14,6 +14,7 @@ from paddock.errors import ArtifactError, CheckpointError, DownloadError, Fideli
 from paddock.jobs.build import build_into_store
 from paddock.jobs.prepare import Milestone, PrepareOrder
 from paddock.spec.variants import BuildOptions, Variant
+from tests.support.hub import MODEL, StandInHub
 
 pytestmark = pytest.mark.slow
 
@@ -25,10 +26,11 @@ def store(tmp_path):
 
 @pytest.fixture
 def prepare(tmp_path, store):
-    def prepare(model, progress=lambda _: None, upload=None, **options):
+    def prepare(model, progress=lambda _: None, upload=None, may_use_login=True, **options):
         order = PrepareOrder(
             model=str(model),
             upload=upload,
+            may_use_login=may_use_login,
             options=BuildOptions(threads=1, **options),
             store=str(store),
             node_folder=tmp_path / "node",
@@ -78,9 +80,11 @@ def test_a_stricter_limit_applies_to_a_kept_artifact(prepare, tiny_checkpoint):
 
 
 def test_an_artifacts_folder_is_stored_as_it_is(prepare, store, tiny_artifact, tmp_path):
-    stored = store / prepare(tiny_artifact).artifact
-    assert (stored / WEIGHTS_FILE).read_bytes() == (tiny_artifact / WEIGHTS_FILE).read_bytes()
     copy = shutil.copytree(tiny_artifact, tmp_path / "copy")
+    (copy / "unlisted.jinja").write_text("not in the manifest")
+    stored = store / prepare(copy).artifact
+    assert not (stored / "unlisted.jinja").exists()
+    assert (stored / WEIGHTS_FILE).read_bytes() == (tiny_artifact / WEIGHTS_FILE).read_bytes()
     (copy / WEIGHTS_FILE).write_bytes(bytes((copy / WEIGHTS_FILE).stat().st_size))
     with pytest.raises(ArtifactError, match="damaged"):
         prepare(copy)
@@ -110,3 +114,18 @@ def test_offline_a_cached_model_is_used_and_another_is_not_waited_for(
     assert prepare("org/tiny").revision == commit
     with pytest.raises(DownloadError, match="HF_HUB_OFFLINE"):
         prepare("org/other")
+
+
+def test_the_servers_hub_login_is_for_admins_alone(prepare, tiny_checkpoint, tmp_path, monkeypatch):
+    hub = StandInHub()
+    commit = hub.publish({path.name: path.read_bytes() for path in tiny_checkpoint.iterdir()})
+    hub.gate_token = "hf_operator"
+    monkeypatch.setenv("HF_TOKEN", hub.gate_token)
+    try:
+        hub.stand_in(monkeypatch, tmp_path / "hub")
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+        with pytest.raises(DownloadError, match=r"gated.*--hf-token-file"):
+            prepare(MODEL, may_use_login=False)
+        assert prepare(MODEL).revision == commit
+    finally:
+        hub.stop()

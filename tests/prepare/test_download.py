@@ -52,15 +52,7 @@ def get(model=MODEL, **options):
 def hub(tmp_path, monkeypatch):
     hub = StandInHub()
     hub.publish(FILES | CLUTTER)
-    for name, value in {
-        "ENDPOINT": hub.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        "HF_HUB_DISABLE_TELEMETRY": True,
-    }.items():
-        monkeypatch.setattr(constants, name, value)
+    hub.stand_in(monkeypatch, tmp_path / "cache")
     yield hub
     hub.stop()
 

@@ -5,6 +5,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from huggingface_hub import constants
+
 MODEL = "example/tiny"
 
 
@@ -25,6 +27,18 @@ class StandInHub(ThreadingHTTPServer):
         self.commits[commit] = files
         self.refs[ref] = commit
         return commit
+
+    def stand_in(self, monkeypatch, cache):
+        """Point this process's Hub library here."""
+        for name, value in {
+            "ENDPOINT": self.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": self.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(cache),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
 
     def stop(self):
         self.shutdown()

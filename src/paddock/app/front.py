@@ -109,7 +109,7 @@ class _Front:
         """HTTP stays up meanwhile, so that `/ready` can turn a load balancer away."""
         self._observer.draining(self._in_flight())
         await race(
-            self._platform.fleet.drain(),
+            asyncio.gather(self._platform.fleet.drain(), self._platform.reconciler.stop_working()),
             signals.second.wait(),
             asyncio.sleep(self._settings.drain_seconds),
         )

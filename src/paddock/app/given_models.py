@@ -23,13 +23,17 @@ async def bring_up(platform: Platform, models: Sequence[Submission], watch: Watc
     """One at a time, so that a failure stops the rest. The first becomes the default."""
     known = [await platform.submissions.find_same(model) for model in models]
     await platform.db.write(lambda session: _let_go(session, {row.id for row in known if row}))
+    ids = set()
     for model, row in zip(models, known, strict=True):
         try:
             id = await _serve(platform, model, row.id if row else None, watch)
         except ArtifactError:  # its stored copy is gone or damaged, and a new submission mends it
             id = await _serve(platform, model, None, watch)
+        ids.add(id)
         if model is models[0]:
             await platform.lifecycle.promote(DEFAULT_ALIAS, id)
+    await platform.db.write(lambda session: _let_go(session, ids))
+    await platform.reconciler.apply()
 
 
 def _let_go(session: Session, kept: set[str]) -> None:

@@ -1,6 +1,8 @@
 """The download, quantize and upload stages' work. It runs in a job's process, not the front."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import constants
@@ -8,7 +10,7 @@ from huggingface_hub import constants
 from paddock.artifacts.manifest import MANIFEST_FILE, read_manifest
 from paddock.artifacts.reader import Artifact
 from paddock.artifacts.store import Store, open_store
-from paddock.errors import ArtifactError, UnavailableError
+from paddock.errors import ArtifactError, PaddockError, UnavailableError
 from paddock.fleet.names import local_folder
 from paddock.jobs.home import Home
 from paddock.jobs.prepare import ExportOrder, Milestone, PreparedModel, PrepareOrder, Wanted
@@ -27,13 +29,21 @@ def build_into_store(order: PrepareOrder, progress: ReportProgress) -> PreparedM
     folder = store.fetch(order.upload, progress) if order.upload else local_folder(order.model)
     try:
         if folder and (folder / MANIFEST_FILE).is_file():
-            return _store_ready_made(folder, order, store, progress)
-        source = _fetch(order, folder, progress)
+            return _store_ready_made(folder, order, store, node, progress)
+        with _hub_login(allowed=order.may_use_login):
+            source = _fetch(order, folder, progress)
         return _build_once(source, order, store, node, progress)
     except HubUnreachableError as error:
         if constants.HF_HUB_OFFLINE:
             raise
         raise UnavailableError(error.message) from None  # so that it is tried again
+    except PaddockError as error:
+        message = error.message
+        if order.upload:  # its sender knows it by its name, and not by where the store put it
+            message = message.replace(str(folder), order.model)
+        if "HF_TOKEN" in message:
+            message += " With `paddock submit`, give the token in --hf-token-file."
+        raise type(error)(message, param=error.param) from None
 
 
 def build_into_folder(order: ExportOrder, progress: ReportProgress) -> PreparedModel:
@@ -41,6 +51,17 @@ def build_into_folder(order: ExportOrder, progress: ReportProgress) -> PreparedM
     reason = choose_variant(source, order.options).reason
     build(source, order.out, order.options, progress)
     return _describe(order.out, str(order.out), reason, reused=False)
+
+
+@contextmanager
+def _hub_login(*, allowed: bool) -> Iterator[None]:
+    """The Hub library sends the machine's own token wherever it is given none."""
+    before = constants.HF_HUB_DISABLE_IMPLICIT_TOKEN
+    constants.HF_HUB_DISABLE_IMPLICIT_TOKEN = before or not allowed
+    try:
+        yield
+    finally:
+        constants.HF_HUB_DISABLE_IMPLICIT_TOKEN = before
 
 
 def _fetch(wanted: Wanted, folder: Path | None, progress: ReportProgress) -> Source:
@@ -75,7 +96,7 @@ def _build_once(
 
 
 def _store_ready_made(
-    folder: Path, order: PrepareOrder, store: Store, progress: ReportProgress
+    folder: Path, order: PrepareOrder, store: Store, node: Home, progress: ReportProgress
 ) -> PreparedModel:
     """Whoever made the artifact accepted its fidelity, so only a limit that is given applies."""
     Artifact(folder).verify()
@@ -84,7 +105,10 @@ def _store_ready_made(
     key = hashlib.sha256((folder / MANIFEST_FILE).read_bytes()).hexdigest()[:40] + ".given"
     progress(Milestone("upload", key).to_progress())
     if not _intact(store, key, progress):
-        store.put(key, folder, progress)
+        # The key vouches for the files that the manifest lists, so no other goes with them.
+        names = (MANIFEST_FILE, *read_manifest(folder).files)
+        with node.gathered(folder / name for name in names) as listed:
+            store.put(key, listed, progress)
     return _describe(folder, key, "the artifact was made for it", reused=True)
 
 

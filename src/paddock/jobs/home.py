@@ -1,7 +1,7 @@
 """A server's or a node's own folder, and how processes that share it take turns."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -40,6 +40,14 @@ class Home:
         """An empty folder, which goes at the end, or after a kill by `clear_partial_files`."""
         with self._reporting(), closing(Staging(self._scratch)) as staging:
             yield staging.folder
+
+    @contextmanager
+    def gathered(self, files: Iterable[Path]) -> Iterator[Path]:
+        """A scratch folder of links to these files."""
+        with self.scratch() as folder:
+            for path in files:
+                (folder / path.name).symlink_to(path.absolute())
+            yield folder
 
     @contextmanager
     def building(self, key: str) -> Iterator[None]:

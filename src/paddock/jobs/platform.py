@@ -9,7 +9,7 @@ from sqlalchemy import select
 from paddock.db.keys import Keys
 from paddock.db.submissions import find, status_reason
 from paddock.db.tables import SubmissionRow
-from paddock.errors import StageError, UnavailableError
+from paddock.errors import PaddockError, StageError
 from paddock.fleet.deployment import Deployment
 from paddock.jobs.arena import Arena
 from paddock.jobs.lifecycle import Lifecycle
@@ -21,6 +21,7 @@ from paddock.jobs.submissions import Submissions
 from paddock.telemetry import get_logger
 
 _POLL_SECONDS = 0.1
+_TIDY_SECONDS = 3600.0
 
 log = get_logger(__name__)
 
@@ -66,8 +67,10 @@ class Platform:
         return self.fleet.get(id) or self.fleet.resolve(id)
 
     async def _tidy(self) -> None:
-        """A store that is down at the start does not keep the server from serving."""
-        try:
-            await asyncio.to_thread(self.site.store.clear_partial)
-        except UnavailableError as error:
-            log.warning("partial files were not cleared", cause=error.message)
+        """Again and again, since S3 can tell what a killed writer left only by its age."""
+        while True:
+            try:
+                await asyncio.to_thread(self.site.store.clear_partial)
+            except PaddockError as error:
+                log.warning("partial files were not cleared", cause=error.message)
+            await asyncio.sleep(_TIDY_SECONDS)

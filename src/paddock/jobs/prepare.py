@@ -22,6 +22,7 @@ class Wanted(Record):
 
 class PrepareOrder(Wanted):
     upload: str | None = None  # the key in the store of a folder to use; `model` is then its name
+    may_use_login: bool = True  # the Hub token of the machine that it runs on
     store: str
     node_folder: Path
 

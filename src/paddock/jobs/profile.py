@@ -17,7 +17,7 @@ from paddock.spec.placement import Autoscaling
 from paddock.spec.records import Latency, TargetThroughput
 
 BATCH_SIZES = (1, 2, 4, 8, 16, 32)
-MIN_BATCH_SIZES = 3
+MIN_BATCH_SIZES = 2
 MIN_REQUESTS = 6  # at each size, and at least two from each client
 POLITE_TRIES = 4  # that stop when live work arrives, before one that does not
 QUIET_SECONDS = 1.0

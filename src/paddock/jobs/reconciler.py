@@ -47,6 +47,8 @@ class _Crew:
                 self._tasks[name].add_done_callback(lambda _: self._on_end())
 
     async def dismiss(self) -> None:
+        """For good."""
+        self._size = 0
         self.assign({})
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
@@ -82,8 +84,12 @@ class Reconciler:
                     async with asyncio.timeout(TICK_SECONDS):
                         await self._woken.wait()
         finally:
-            crews = (self._pipelines, self._tasks, self._sweeper)
-            await asyncio.gather(*(crew.dismiss() for crew in crews))
+            await self.stop_working()
+
+    async def stop_working(self) -> None:
+        """From now on it only keeps the fleet and the keys up to date."""
+        crews = (self._pipelines, self._tasks, self._sweeper)
+        await asyncio.gather(*(crew.dismiss() for crew in crews))
 
     async def _tick(self) -> None:
         site = self._site

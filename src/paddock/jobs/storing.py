@@ -63,6 +63,7 @@ def _order(site: Site, id: str, session: Session) -> PrepareOrder:
         model=row.folder or submission.model_repo,
         revision=submission.revision,
         token=secret(session, id, HUB_TOKEN),
+        may_use_login=row.internal,
         options=build_options(site.settings, submission),
         upload=None if row.folder else row.upload_key,
         store=site.store.url,
@@ -106,9 +107,7 @@ async def _send_folder(site: Site, journal: Journal, folder: str) -> str:
         session.add(StoredRow(key=key))
 
     def put() -> None:
-        with site.home.scratch() as links:
-            for path in files_to_serve(Path(folder)):
-                (links / path.name).symlink_to(path)
+        with site.home.gathered(files_to_serve(Path(folder))) as links:
             site.store.put(key, links)
 
     await journal.write(refer)

@@ -59,7 +59,10 @@ class Reporting:
             "completion_tokens": exchange.completion_tokens,
             "decisions": exchange.decisions,
         }
-        write = log.debug if route in _POLLED_ROUTES else log.info
+        # An open page, and `paddock submit`, fetch theirs over and over.
+        is_page_or_record = scope["path"].startswith("/ui") or route == "/models/{id}"
+        is_watched = scope["method"] == "GET" and status < 400 and is_page_or_record
+        write = log.debug if is_watched or route in _POLLED_ROUTES else log.info
         write(
             "request",
             method=scope["method"],
