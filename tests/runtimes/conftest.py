@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.isolation import is_isolated
+from benchmarks.isolation import is_isolated
 
 pytest.register_assert_rewrite("tests.runtimes.contract")
 collect_ignore = [] if is_isolated() else ["on_ray"]  # test_ray.py runs them, in isolation

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.isolation import can_isolate, isolated
+from benchmarks.isolation import can_isolate, isolated
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.isolation import OWN_PROCESSES, UNSHARE, is_isolated
+from benchmarks.isolation import OWN_PROCESSES, UNSHARE, is_isolated
 
 ADDRESS = "127.0.0.1:6379"
 CLIENT_ADDRESS = "ray://127.0.0.1:10001"
