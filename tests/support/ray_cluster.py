@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
 import time
@@ -77,7 +78,6 @@ class RayCluster:
             _kill_tree(process)
 
     def _start(self, name, wrapper, flags, variables):
-        assert is_isolated()
         home = self._folder / name
         home.mkdir()
         command = [*wrapper, *_RAY, "start", "--block", "--dashboard-agent-listen-port=0"]
@@ -100,9 +100,12 @@ class RayCluster:
 
 @contextmanager
 def ray_cluster(folder, hidden):
+    assert is_isolated()
     cluster = RayCluster(folder, hidden)
     try:
-        yield cluster
+        # With Serve's port taken Paddock starts no proxies, which on one machine would clash.
+        with socket.create_server(("127.0.0.1", 8000)):
+            yield cluster
     finally:
         cluster.stop()
 
