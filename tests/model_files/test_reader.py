@@ -139,6 +139,13 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
     assert read(saved, encoding) == read(text)
 
 
+def test_a_pasted_file_reads_the_same_and_a_templates_own_tab_stays(read):
+    clean = read("model_repo: a/b\nresources:\n  cpus: 2\n")
+    assert read("```yaml\nmodel_repo:\xa0a/b\nresources:\n\tcpus: 2\n```\n") == clean
+    (model,) = read("model_repo: a/b\nformatter:\n  bot_template: |\n    a\n    \tb\n").models
+    assert model.formatter.bot_template == "a\n\tb\n"
+
+
 LAUGHS = "a0: &a0 [x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
 )

@@ -135,6 +135,16 @@ async def test_requests_wait_for_a_replica_and_count_as_load():
     assert await waiting == [[STARTED, FINISHED]] * 2
 
 
+@pytest.mark.anyio
+async def test_requests_stop_waiting_when_the_replica_fails_to_start():
+    pool = pool_of()
+    waiting = asyncio.create_task(answer(pool))
+    await asyncio.sleep(0)
+    pool.note_failure("The disk is full.")
+    with pytest.raises(UnavailableError, match="The disk is full"):
+        await waiting
+
+
 def test_a_server_keeps_its_identity_and_a_neighbour_gets_another(tmp_path):
     first, neighbour = Identity(tmp_path), Identity(tmp_path)
     first.release()

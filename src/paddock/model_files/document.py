@@ -4,6 +4,7 @@ Scalars stay text until the field that they fill says what they are. So `revisio
 number, and `top_k: "40"` is one.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,10 @@ from paddock.errors import ConfigurationError
 
 MAX_DEPTH = 32
 MAX_VALUES = 50_000  # with aliases expanded
+
+_LINE_START = re.compile(r"^[ \xa0-]*(\w+:[ \xa0]+)?", re.MULTILINE)
+_TABS = re.compile(r"^[ \t]+", re.MULTILINE)
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 
 _Value = TypeVar("_Value")
 
@@ -104,9 +109,7 @@ def parse(text: str, file: Path, *, lines_before: int = 0) -> list[Node]:
     """The documents that are not empty. No tag is obeyed, so nothing is ever constructed."""
     builder = _Builder(file, lines_before)
     try:
-        # Chat programs and web pages indent with no-break spaces.
-        lines = (_plain_indent(line) for line in text.split("\n"))
-        documents = YAML(typ="safe", pure=True).compose_all("\n".join(lines))
+        documents = _compose(text)
         return [node for each in documents if (node := builder.build(each, each, "", 0))]
     except RecursionError:
         raise ConfigurationError(f"{file}: The YAML is nested past {MAX_DEPTH} levels.") from None
@@ -121,9 +124,15 @@ def parse(text: str, file: Path, *, lines_before: int = 0) -> list[Node]:
         ) from None
 
 
-def _plain_indent(line: str) -> str:
-    indent = len(line) - len(line.lstrip(" \xa0"))
-    return " " * indent + line[indent:]
+def _compose(text: str) -> list[Any]:
+    """Pasted text has no-break spaces, and may have a Markdown fence or be indented with tabs."""
+    text = _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
+    try:
+        return list(YAML(typ="safe", pure=True).compose_all(text))
+    except YAMLError:
+        # Only now, since in a valid file these belong to a block of text.
+        text = _TABS.sub(lambda tabs: tabs[0].expandtabs(2), _FENCE.sub("", text))
+        return list(YAML(typ="safe", pure=True).compose_all(text))
 
 
 class _Builder:

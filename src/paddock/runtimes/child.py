@@ -48,7 +48,7 @@ class Child:
                 stderr=asyncio.subprocess.PIPE,
                 env=environment,
                 limit=_MAX_LINE_BYTES,
-                start_new_session=True,  # Ctrl-C reaches the front alone, which drains first
+                process_group=0,  # Ctrl-C reaches the front alone, which drains first
             )
         except OSError as error:
             raise ConfigurationError(

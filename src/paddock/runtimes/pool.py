@@ -37,6 +37,7 @@ class Pool:
         self.members: dict[str, Member] = {}
         self.closed = False
         self.obstacle: str | None = None  # why a replica that is wanted is not there yet
+        self.failure: str | None = None  # why the last replica to start did not
         self._name = name
         self._router = Router(target_ongoing)
         self._changed = asyncio.Event()
@@ -69,6 +70,11 @@ class Pool:
         """Call it whenever the replica has answered a status request and may take work."""
         self.members.setdefault(replica, Member(client)).accepting = True
         self._info = client.latest_status.info
+        self._changed.set()
+
+    def note_failure(self, failure: str | None) -> None:
+        """While there is one, requests do not wait for a replica."""
+        self.failure = failure
         self._changed.set()
 
     def set_aside(self, replica: str) -> None:
@@ -153,6 +159,8 @@ class Pool:
             async with asyncio.timeout(REPLICA_WAIT_SECONDS):
                 while not self._accepting():
                     self._refuse_if_closed()
+                    if self.failure:
+                        raise UnavailableError(f"{self._name} cannot start. {self.failure}")
                     self._changed.clear()
                     await self._changed.wait()
         except TimeoutError:

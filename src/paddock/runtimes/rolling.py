@@ -114,5 +114,5 @@ class RollingService:
                 while self._requests[old]:
                     self._request_ended.clear()
                     await self._request_ended.wait()
-        await old.close()
+        await asyncio.shield(old.close())
         del self._requests[old], self._draining[old]

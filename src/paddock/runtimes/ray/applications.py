@@ -34,6 +34,7 @@ class Applications:
         await asyncio.to_thread(serve.run_many, [target], wait_for_applications_running=False)
 
     async def scale(self, name: str, replicas: int) -> None:
+        self._errors.pop(name, None)  # or a model at zero would be refused for an old failure
         deployment = DeploymentID(DEPLOYMENT, name)
         await self._controller.update_deployment_replicas.remote(deployment, replicas)
 

@@ -45,11 +45,9 @@ class ServeReplica:
     async def check_health(self) -> None:
         """Serve replaces a replica when this raises."""
         limit = self._order["hang_seconds"]
-        self._hung = True
-        async with asyncio.timeout(limit / 2):
-            if (await self._backend.status()).load.step_seconds > limit:
-                raise PaddockError(f"One step has run for more than {limit:g} s.")
-        self._hung = False
+        self._hung = (await self._backend.status()).load.step_seconds > limit
+        if self._hung:
+            raise PaddockError(f"One step has run for more than {limit:g} s.")
 
     async def __del__(self) -> None:
         """Serve awaits this before it ends the process, so the calls in flight can finish."""

@@ -51,7 +51,7 @@ class ServeReplicas(Pool):
 
     @property
     def available(self) -> bool:
-        return not self.closed and (self.replica_count > 0 or self.view.error is None)
+        return not self.closed and (self.replica_count > 0 or self.failure is None)
 
     def count_refusal(self) -> None:
         self._refused += 1
@@ -77,6 +77,7 @@ class ServeReplicas(Pool):
     def follow(self, view: ApplicationView) -> None:
         """Take in what Serve says now."""
         self.view = view
+        self.note_failure(view.error["message"] if view.error else None)
         for key in self._watchers.keys() - view.replicas.keys():
             self._watchers.pop(key).cancel()
             if len(self._watchers) < (view.target or 0):

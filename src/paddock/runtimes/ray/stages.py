@@ -26,6 +26,7 @@ def _stage(
         ray.get(agent.post.remote(stage, message))
 
     configure_logging(style="json")
+    asyncio.set_event_loop_policy(None)  # Ray's uvloop cannot give a child its own process group
     prepare_process(variables, gpus=gpus)
     post(node=ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
     try:
