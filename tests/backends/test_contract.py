@@ -178,6 +178,25 @@ async def test_a_schema_is_followed(backend, info):
     assert reply.finish_reason() == "stop"
 
 
+async def test_json_mode_opens_an_object(backend, info):
+    reply = await reply_to(backend, CHAT, json_schema={"type": "object"}, max_tokens=10)
+    assert reply.text().lstrip().startswith("{")
+
+
+async def test_a_forced_tool_is_called_or_tools_are_refused(backend, info):
+    nothing = {"type": "object", "properties": {}, "additionalProperties": False}
+    prompt = {**dict(CHAT), "tools": [{"name": "tide", "parameters": nothing}]}
+    prompt |= {"forced_tool": "tide", "parallel_tool_calls": False}
+    if info.backend == "openai":  # this model's template has no place for tools
+        with pytest.raises(InvalidRequestError, match="cannot show tools"):
+            await reply_to(backend, prompt)
+        return
+    reply = await reply_to(backend, prompt, max_tokens=200)
+    calls = [call for delta in reply.deltas for call in delta.tool_calls]
+    assert (calls[0].name, reply.finish_reason()) == ("tide", "tool_calls")
+    assert json.loads("".join(call.arguments for call in calls)) == {}
+
+
 @pytest.mark.parametrize("formatter", [None, {}], ids=["template", "formatter"])
 async def test_a_character_turn_says_what_the_model_read(backend, info, formatter):
     prompt = CharacterPrompt(conversation=CONVERSATION, formatter=formatter, max_input_tokens=256)

@@ -196,9 +196,30 @@ async def test_a_server_that_has_gone_is_named(server, backend):
         await reply_to(backend, CHAT)
 
 
-async def test_tool_calls_pass_both_ways(server):
-    server.script = [[said("A", "stop")], [listing(A=1)], [said('{"z": "qj"}', "stop")]]
+@pytest.fixture
+async def capable(server):
+    """Its survey finds logprobs, tools and schemas."""
+    plain = [said("A", "stop")]
+    server.script = [plain, [listing(A=1)], plain, [said('{"z": "qj"}', "stop")]]
     backend = connect(server)
+    yield backend
+    await backend.close()
+
+
+@pytest.mark.parametrize(
+    ("options", "demand"),
+    [
+        ({"prompt": CHAT, "json_schema": {"type": "object"}}, "JSON"),
+        ({"prompt": {**dict(CHAT), "tools": [{"name": "a"}], "tool_choice": "required"}}, "a tool"),
+    ],
+)
+async def test_a_demand_that_the_server_ignores_is_an_error(server, capable, options, demand):
+    server.script = [[said("Hello there", "stop")]]
+    with pytest.raises(UnavailableError, match=f"was asked for {demand}"):
+        await reply_to(capable, **options)
+
+
+async def test_tool_calls_pass_both_ways(server, capable):
     pieces = [
         {"index": 0, "id": "call_2", "function": {"name": "tide", "arguments": '{"at"'}},
         {"index": 0, "function": {"name": None, "arguments": ": 6}"}},
@@ -208,14 +229,16 @@ async def test_tool_calls_pass_both_ways(server):
         {"role": "assistant", "tool_calls": [{"id": "call_1", "name": "tide", "arguments": "{}"}]},
         {"role": "tool", "tool_call_id": "call_1", "content": "Low"},
     ]
-    prompt = ChatPrompt(messages=messages, tools=[{"name": "tide"}], forced_tool="tide")
-    reply = await reply_to(backend, prompt)
-    await backend.close()
+    prompt = ChatPrompt(
+        messages=messages, tools=[{"name": "tide"}, {"name": "wind"}], forced_tool="tide"
+    )
+    reply = await reply_to(capable, prompt)
     calls, sent = [call for delta in reply.deltas for call in delta.tool_calls], server.bodies[-1]
     assert [(call.id, call.name) for call in calls] == [("call_2", "tide"), (None, None)]
     assert json.loads("".join(call.arguments for call in calls)) == {"at": 6}
     assert reply.finish_reason() == "tool_calls"
-    assert sent["tool_choice"]["function"] == sent["tools"][0]["function"] == {"name": "tide"}
+    assert sent["tool_choice"] == "required"
+    assert [tool["function"] for tool in sent["tools"]] == [{"name": "tide"}]
     assert sent["messages"][0]["tool_calls"][0]["function"] == {"name": "tide", "arguments": "{}"}
 
 

@@ -134,7 +134,7 @@ def test_a_changed_base_makes_another_variant(copy, tmp_path):
         ({"target_modules": ["q_proj"]}, "does not fit its base model"),
         ({"target_modules": ["q_proj", "down_proj", "v_proj"]}, "does not fit its base model"),
         ({"r": 8}, "cannot load the adapter"),
-        ({"peft_type": "PREFIX_TUNING"}, "merges LoRA alone"),
+        ({"peft_type": "PREFIX_TUNING"}, "merges 'LORA' alone"),
         ({"base_model_name_or_path": None}, "names no base model"),
         ({"base_model_name_or_path": "/no/such/base"}, "adapter for another model.*no folder"),
     ],

@@ -18,7 +18,7 @@ def base_model(folder: Path) -> tuple[str, str | None]:
     adapter = layout.read_object(path)
     if (kind := adapter.get("peft_type")) != "LORA":
         raise CheckpointError(
-            f"{path} describes a {kind!r:.40} adapter, and Paddock merges LoRA alone. Merge it "
+            f"In {path}, `peft_type` is {kind!r:.40}, and Paddock merges 'LORA' alone. Merge it "
             "with peft's `merge_and_unload()`, call `save_pretrained()`, and name that folder."
         )
     name, revision = adapter.get("base_model_name_or_path"), adapter.get("revision")

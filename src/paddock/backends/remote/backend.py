@@ -96,19 +96,25 @@ class RemoteBackend:
     ) -> AsyncGenerator[Delta, None]:
         seed = request.sampling.seed
         body = call.body if seed is None else {**call.body, "seed": candidate_seed(seed, index)}
-        pieces, has_finished = 0, False
+        pieces, made_calls, has_finished = list[str](), False, False
         async with aclosing(self._client.stream(call.path, body, Chunk)) as chunks:
             async for chunk in chunks:
                 if chunk.usage:
                     usages[index] = chunk.usage
                 if chunk.choices and not has_finished:
                     delta = self._delta(index, chunk.choices[0], request.top_logprobs)
-                    pieces += bool(delta.text or delta.tool_calls)
+                    if delta.text or delta.tool_calls:
+                        pieces.append(delta.text)
+                        made_calls |= bool(delta.tool_calls)
+                    if delta.finish_reason == "stop" and (
+                        demand := call.unmet_demand("".join(pieces), made_calls=made_calls)
+                    ):
+                        raise self._client.fault(f"was asked for {demand}, and sent plain text")
                     has_finished = delta.finish_reason is not None
                     yield delta
         if not has_finished:
             raise self._client.fault("ended its answer without finishing it")
-        estimate = Usage(prompt_tokens=call.started.prompt_tokens, completion_tokens=pieces)
+        estimate = Usage(prompt_tokens=call.started.prompt_tokens, completion_tokens=len(pieces))
         usages.setdefault(index, estimate)
 
     def _delta(self, index: int, choice: Choice, top_logprobs: int | None) -> Delta:

@@ -1,5 +1,6 @@
 """Writes a `GenerateRequest` in OpenAI's terms, or says why this server cannot take it."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,19 @@ class Call:
     path: str
     body: dict[str, Any]
     started: Started  # its count is an estimate: the server gives its own at the end
+
+    def unmet_demand(self, text: str, *, made_calls: bool) -> str | None:
+        """What a reply that ended by itself should have been, if it is not."""
+        if made_calls:
+            return None
+        if self.body.get("tool_choice") == "required":
+            return "a tool call"
+        try:
+            if "response_format" in self.body:
+                json.loads(text)
+        except (ValueError, RecursionError):
+            return "JSON"
+        return None
 
 
 def write_call(request: GenerateRequest, model: str, server: Server, info: ModelInfo) -> Call:
@@ -64,7 +78,8 @@ def write_call(request: GenerateRequest, model: str, server: Server, info: Model
     if request.json_schema is not None:
         if path != CHAT:
             raise _cannot("hold raw text to a schema. Send it messages", "response_format")
-        is_any_object = request.json_schema == {"type": "object"}
+        # A hosted API's strict schemas must name every key. llama.cpp ignores `json_object`.
+        is_any_object = request.json_schema == {"type": "object"} and not server.dialect.extensions
         body["response_format"] = (
             {"type": "json_object"} if is_any_object else schema_format(request.json_schema)
         )
@@ -74,6 +89,8 @@ def write_call(request: GenerateRequest, model: str, server: Server, info: Model
 def _check(request: GenerateRequest, server: Server, info: ModelInfo, *, has_tools: bool) -> None:
     any_id = info.model_copy(update={"vocabulary_size": 2**31})  # the server checks those
     limits.check_options(request, any_id, has_tools=has_tools)
+    if has_tools and not server.has_tools:
+        raise _cannot("show tools to this model", "tools")
     if request.echo:
         raise _cannot("echo or score a prompt", "echo")
     if request.max_tokens == 0:
@@ -115,12 +132,13 @@ def _chat(request: GenerateRequest, prompt: ChatPrompt, server: Server) -> dict[
             raise _cannot("be relied on for chat_template_kwargs", "chat_template_kwargs")
         body["chat_template_kwargs"] = prompt.template_options
     if prompt.tools:
-        forced = {"type": "function", "function": {"name": prompt.forced_tool}}
-        body["tool_choice"] = forced if prompt.forced_tool else prompt.tool_choice
+        # Not every server can force a tool by name.
+        body["tool_choice"] = "required" if prompt.forced_tool else prompt.tool_choice
         body["parallel_tool_calls"] = prompt.parallel_tool_calls
         body["tools"] = [
             {"type": "function", "function": tool.model_dump(exclude_none=True)}
             for tool in prompt.tools
+            if prompt.forced_tool in (None, tool.name)
         ]
     return body
 

@@ -10,7 +10,7 @@ from paddock.backends import limits
 from paddock.backends.decision_prompts import LABELS, check_request, rotations, write_question
 from paddock.backends.decisions import weigh_options
 from paddock.backends.remote.client import ApiClient
-from paddock.backends.remote.fanout import gather_all
+from paddock.backends.remote.fanout import together
 from paddock.backends.remote.survey import CHAT, Answer, Server, ask
 from paddock.errors import ContextLengthError, DecisionTooLargeError, InvalidRequestError
 from paddock.spec.decisions import DecideRequest, DecideResult, Option, Question
@@ -54,7 +54,7 @@ class RemoteDecisions:
         )
         try:
             answers = [await pose(*first)]  # alone, so that the rest find the state cached
-            answers += await gather_all([asyncio.create_task(pose(*each)) for each in rest])
+            answers += await together(*(pose(*each) for each in rest))
         except ContextLengthError as error:
             raise DecisionTooLargeError(error.message, param="state") from None
 

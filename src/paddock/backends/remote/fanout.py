@@ -1,7 +1,7 @@
 """Runs one request for each candidate, and reads them as one stream."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Iterable
 from contextlib import aclosing
 from typing import Generic, TypeVar
 
@@ -58,8 +58,9 @@ def candidate_seed(seed: int, candidate: int) -> int:
     return (seed + candidate * 0x9E3779B1) % 2**31
 
 
-async def gather_all(tasks: "list[asyncio.Task[Item]]") -> list[Item]:
-    """The first failure, or a cancellation, ends the rest before it is raised."""
+async def together(*calls: Awaitable[Item]) -> list[Item]:
+    """As `asyncio.gather`, but the first failure also cancels the rest."""
+    tasks = [asyncio.ensure_future(call) for call in calls]
     try:
         return await asyncio.gather(*tasks)
     finally:

@@ -20,6 +20,7 @@ _SCHEMA = {
     "required": ["z"],
     "additionalProperties": False,
 }
+_TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": _SCHEMA}}]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Server:
     top_logprobs: int  # the longest list that it gives, or 0
     has_completions: bool
     has_schemas: bool
+    has_tools: bool
     counts_tokens: bool
 
 
@@ -94,6 +96,7 @@ async def survey(client: ApiClient, model: str) -> Server:
             top_logprobs = count
             break
     shaped = {"response_format": schema_format(_SCHEMA), "temperature": 0, length_key: 64}
+    tooled = await attempt(CHAT, messages=_HELLO, tools=_TOOLS, **{length_key: 16})
     return Server(
         listed=listed,
         dialect=dialect,
@@ -101,6 +104,7 @@ async def survey(client: ApiClient, model: str) -> Server:
         top_logprobs=top_logprobs,
         has_completions=isinstance(completion, Answer),
         has_schemas=_is_only_answer(await attempt(CHAT, messages=_HELLO, **shaped)),
+        has_tools=_has_read_more(tooled, chat),
         counts_tokens=working[0].usage is not None,
     )
 
@@ -110,6 +114,15 @@ async def _list_models(client: ApiClient) -> list[Listed]:
     with suppress(UnavailableError, InvalidRequestError, BusyError):
         return (await client.fetch("models", None, Listing)).data
     return []
+
+
+def _has_read_more(answer: Answer | PaddockError, plain: Answer | PaddockError) -> bool:
+    """A chat template that knows no tools drops them without a word."""
+    if not (isinstance(answer, Answer) and isinstance(plain, Answer)):
+        return False
+    if answer.usage is None or plain.usage is None:
+        return True
+    return answer.usage.prompt_tokens > plain.usage.prompt_tokens
 
 
 def _is_only_answer(answer: Answer | PaddockError) -> bool:

@@ -12,7 +12,7 @@ from paddock.artifacts.reader import Artifact
 from paddock.artifacts.staging import Staging
 from paddock.backends import devices
 from paddock.backends.remote.client import ApiClient, Patience
-from paddock.backends.remote.fanout import Fanout, gather_all
+from paddock.backends.remote.fanout import Fanout, together
 from paddock.backends.vllm import command, completions
 from paddock.backends.vllm.completions import Completion
 from paddock.backends.vllm.process import Timing, VllmProcess
@@ -99,10 +99,7 @@ class VllmModel:
                 param="state",
             )
         first = await self._score(queries[0])  # alone, so that the rest find the state cached
-        return [
-            first,
-            *await gather_all([asyncio.create_task(self._score(q)) for q in queries[1:]]),
-        ]
+        return [first, *await together(*map(self._score, queries[1:]))]
 
     async def classify(self, prompts: Sequence[Sequence[int]]) -> list[tuple[float, ...]]:
         raise InvalidRequestError("The vllm backend serves no classifier.", param="reward_model")
