@@ -48,25 +48,27 @@ void ThreadPool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-bool ThreadPool::Share::claim(bool from_front, int& index) {
-  uint64_t seen = range.load(std::memory_order_relaxed);
-  while (uint32_t(seen) < seen >> 32) {
-    const uint64_t rest = from_front ? seen + 1 : seen - (uint64_t{1} << 32);
-    if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
-      index = int(from_front ? uint32_t(seen) : rest >> 32);
-      return true;
+// A quarter of what is left: each claim stalls the core, and the last ones must be small.
+ThreadPool::Range ThreadPool::Share::claim(bool from_front) {
+  Range seen = range.load(std::memory_order_relaxed);
+  while (seen.first < seen.end) {
+    const int count = (seen.end - seen.first + 3) / 4;
+    const int cut = from_front ? seen.first + count : seen.end - count;
+    const Range front{seen.first, cut}, back{cut, seen.end};
+    if (range.compare_exchange_weak(seen, from_front ? back : front, std::memory_order_acquire)) {
+      return from_front ? front : back;
     }
   }
-  return false;
+  return {};
 }
 
 void ThreadPool::run(int count, const void* task, Call call) {
   task_ = task;
   call_ = call;
   unfinished_.store(count, std::memory_order_relaxed);
-  const auto boundary = [&](int thread) { return uint64_t(count) * thread / size(); };
+  const auto boundary = [&](int thread) { return int(int64_t{count} * thread / size()); };
   for (int thread = 0; thread < size(); ++thread) {
-    shares_[thread].range.store(boundary(thread) | boundary(thread + 1) << 32,
+    shares_[thread].range.store({boundary(thread), boundary(thread + 1)},
                                 std::memory_order_release);
   }
   ++job_;
@@ -84,7 +86,9 @@ void ThreadPool::drain(int thread) {
   int finished = 0;
   for (int offset = 0; offset < size(); ++offset) {
     Share& share = shares_[(thread + offset) % size()];
-    for (int index; share.claim(offset == 0, index); ++finished) call_(task_, index, thread);
+    for (Range own; own = share.claim(offset == 0), own.first < own.end;) {
+      for (int index = own.first; index < own.end; ++index, ++finished) call_(task_, index, thread);
+    }
   }
   if (finished) unfinished_.fetch_sub(finished, std::memory_order_release);
 }

@@ -36,9 +36,13 @@ class ThreadPool {
  private:
   using Call = void (*)(const void* task, int index, int thread);
 
+  struct alignas(8) Range {
+    int first, end;
+  };
+
   struct alignas(128) Share {
-    std::atomic<uint64_t> range{0};  // the first index in the low half, the end in the high half
-    bool claim(bool from_front, int& index);
+    std::atomic<Range> range{Range{}};
+    Range claim(bool from_front);
   };
 
   void run(int count, const void* task, Call call);

@@ -16,36 +16,63 @@ struct Visit {
   int position, first_row, rows;
 };
 
-// A page's unnormalised softmax for one query, as int16 weights for the page's int16 values. Each
-// value's scale goes into the exponent, so the largest weight belongs to the largest contribution.
-// Slots outside [first, last] may hold anything, NaN included.
-template <bool kMasked>
-PADDOCK_INLINE Fold::Factors weigh(const int32_t* scores, float query_scale,
-                                   const PageScales& scales, int first, int last, int16_t* weights,
-                                   const Fold& fold) {
-  const auto visible = [&](int i, Floats value, float otherwise) {
-    if constexpr (!kMasked) return value;
-    const Ints slots = lane_numbers() + i;
+// The slots of a page that a query sees. The others may hold anything, NaN included.
+template <bool kPartial>
+struct Sight {
+  int first, last;
+
+  PADDOCK_INLINE Floats operator()(int slot, Floats value, float otherwise) const {
+    if constexpr (!kPartial) return value;
+    const Ints slots = lane_numbers() + slot;
     return (slots >= first) & (slots <= last) ? value : splat(otherwise);
+  }
+};
+
+struct TileWeights {
+  alignas(64) int16_t values[kTileRows][kPageTokens];
+  Fold::Factors factors[kTileRows];
+};
+
+// A page's unnormalised softmax for each query, as int16 weights for the page's int16 values. Each
+// value's scale goes into the exponent, so the largest weight belongs to the largest contribution.
+// The passes are separate so that the processor can overlap the rows' long chains of operations.
+template <bool kPartial>
+PADDOCK_NOINLINE void weigh(const Queries& queries, const Visit tile, int head_dim,
+                            const int32_t (&scores)[kTileRows][kPageTokens], float* folds,
+                            TileWeights& __restrict weights) {
+  const auto& scales = *reinterpret_cast<const PageScales*>(tile.page + scales_offset(head_dim));
+  const auto sight_of = [&](int row) {
+    return Sight<kPartial>{queries.first_visible[tile.first_row + row] - tile.position,
+                           queries.last_visible[tile.first_row + row] - tile.position};
   };
-  Floats exponents[kPageVectors], largest;
-  PADDOCK_UNROLL for (int v = 0; v < kPageVectors; ++v) {
-    const int i = v * kLanes;
-    const Floats score = to_floats(load<Ints>(scores + i)) * load<Floats>(scales.key + i);
-    exponents[v] = visible(
-        i, multiply_add(score, splat(query_scale), load<Floats>(scales.value_log2 + i)), -1e30f);
-    largest = v ? maximum(largest, exponents[v]) : exponents[v];
+  Floats exponents[kTileRows][kPageVectors], shifts[kTileRows], sums[kTileRows];
+  for (int row = 0; row < tile.rows; ++row) {
+    const Floats query_scale = splat(queries.scales[tile.first_row + row]);
+    Floats largest;
+    PADDOCK_UNROLL for (int v = 0; v < kPageVectors; ++v) {
+      const int i = v * kLanes;
+      const Floats score = to_floats(load<Ints>(scores[row] + i)) * load<Floats>(scales.key + i);
+      const Floats exponent = multiply_add(score, query_scale, load<Floats>(scales.value_log2 + i));
+      exponents[row][v] = sight_of(row)(i, exponent, -1e30f);
+      largest = v ? maximum(largest, exponents[row][v]) : exponents[row][v];
+    }
+    largest = reduce(largest, [](Floats a, Floats b) { return maximum(a, b); });
+    shifts[row] = round_nearest(largest + (0.5f - kWeightBits));
   }
-  largest = reduce(largest, [](Floats a, Floats b) { return maximum(a, b); });
-  const Floats shift = round_nearest(largest + (0.5f - kWeightBits));
-  Floats sums{};
-  PADDOCK_UNROLL for (int v = 0; v < kPageVectors; ++v) {
-    const int i = v * kLanes;
-    const Floats weight = exp2(exponents[v] - shift);
-    sums = multiply_add(weight, visible(i, load<Floats>(scales.value_inverse + i), 0), sums);
-    store_int16(weights + i, to_nearest_ints(weight));
+  for (int row = 0; row < tile.rows; ++row) {
+    Floats sum{};
+    PADDOCK_UNROLL for (int v = 0; v < kPageVectors; ++v) {
+      const int i = v * kLanes;
+      const Floats weight = exp2(exponents[row][v] - shifts[row]);
+      sum = multiply_add(weight, sight_of(row)(i, load<Floats>(scales.value_inverse + i), 0), sum);
+      store_int16(weights.values[row] + i, to_nearest_ints(weight));
+    }
+    sums[row] = sum;
   }
-  return fold.add_sums(shift, sums);
+  for (int row = 0; row < tile.rows; ++row) {
+    const Fold fold(folds, tile.first_row + row, head_dim);
+    weights.factors[row] = fold.add_sums(shifts[row], sums[row]);
+  }
 }
 
 template <int kRows, int kRowStride, class Finish>
@@ -63,8 +90,11 @@ void attend_tile(const Queries& queries, const Visit& tile, int head_dim, Prefet
                  float* folds) {
   const int padded = padded_head_dim(head_dim), first_row = tile.first_row;
   int slots = 0;
+  bool is_partial = false;
   for (int row = first_row; row < first_row + tile.rows; ++row) {
     slots = greater(slots, lesser(kPageTokens, queries.last_visible[row] + 1 - tile.position));
+    is_partial |= queries.first_visible[row] > tile.position ||
+                  queries.last_visible[row] < tile.position + kPageTokens - 1;
   }
 
   alignas(64) int32_t scores[kTileRows][kPageTokens];
@@ -79,29 +109,18 @@ void attend_tile(const Queries& queries, const Visit& tile, int head_dim, Prefet
     });
   }
 
-  alignas(64) int16_t weights[kTileRows][kPageTokens];
-  Fold::Factors factors[kTileRows];
-  const auto& scales = *reinterpret_cast<const PageScales*>(tile.page + scales_offset(head_dim));
-  for (int r = 0; r < tile.rows; ++r) {
-    const int row = first_row + r;
-    const int first = queries.first_visible[row] - tile.position;
-    const int last = queries.last_visible[row] - tile.position;
-    const Fold fold(folds, row, head_dim);
-    const float scale = queries.scales[row];
-    factors[r] = first <= 0 && last >= kPageTokens - 1
-                     ? weigh<false>(scores[r], scale, scales, first, last, weights[r], fold)
-                     : weigh<true>(scores[r], scale, scales, first, last, weights[r], fold);
-  }
+  TileWeights weights;
+  (is_partial ? weigh<true> : weigh<false>)(queries, tile, head_dim, scores, folds, weights);
 
   const uint8_t* values = tile.page + values_offset(head_dim);
   const int stride = fold_floats(head_dim);
   for (int dim = 0; dim < padded; dim += kPanelColumns) {
     for_each_slice(tile.rows, [&](auto count, int row, int column) {
       float* to = Fold(folds, first_row + row, head_dim).weighted + dim + column;
-      const Fold::Factors* own = factors + row;
+      const Fold::Factors* own = weights.factors + row;
       multiply_int16<decltype(count)::value, kPageTokens>(
-          weights[row], values + dim * kPageTokens * 2 + column * kCellBytes, divide_up(slots, 2),
-          prefetcher, [to, own, stride](Ints& sum, int r, int c) {
+          weights.values[row], values + dim * kPageTokens * 2 + column * kCellBytes,
+          divide_up(slots, 2), prefetcher, [to, own, stride](Ints& sum, int r, int c) {
             add_weighted(to + r * stride + c, to_floats(sum), own[r]);
           });
     });
@@ -141,19 +160,24 @@ int plan_visits(const AttendArgs& args, const Bundle& bundle, int span, Visit* v
 }
 
 void attend_span(const AttendArgs& args, const Bundle& bundle, int span, float* folds) {
+  Visit visits[kSpanPages * kBundleRows];
+  const int count = plan_visits(args, bundle, span, visits);
+  const auto prefetch_scales = [&](const uint8_t* page) {
+    prefetch(page + scales_offset(args.head_dim), sizeof(PageScales));
+  };
+  if (count) {
+    prefetch(visits[0].page, kStreamAheadBytes);
+    prefetch_scales(visits[0].page);
+  }
   Queries queries;
   gather_queries(args, bundle, queries);
   for (int row = 0; row < bundle.count * (args.heads / args.kv_heads); ++row) {
     Fold(folds, row, args.head_dim).clear();
   }
-  Visit visits[kSpanPages * kBundleRows];
-  const int count = plan_visits(args, bundle, span, visits);
   for (int i = 0; i < count; ++i) {
-    const Visit& visit = visits[i];
-    Prefetcher prefetcher(visits[lesser(i + 1, count - 1)].page, visit.rows);
-    for (size_t at = 0; at < sizeof(PageScales); at += 64) {
-      __builtin_prefetch(visit.page + scales_offset(args.head_dim) + at);
-    }
+    const Visit &visit = visits[i], &next = visits[lesser(i + 1, count - 1)];
+    Prefetcher prefetcher(next.page, visit.rows);
+    prefetch_scales(next.page);
     for (int row = 0; row < visit.rows; row += kTileRows) {
       const Visit tile{visit.page, visit.position, visit.first_row + row,
                        lesser(kTileRows, visit.rows - row)};

@@ -3,9 +3,6 @@
 
 using TileSums = float[kTileRows][kPanelColumns];
 
-// Far enough to cover memory latency when one tile streams the weights.
-constexpr int kStreamAheadBytes = 4096;
-
 template <int kRows, class Dot>
 PADDOCK_NOINLINE void multiply_ints(const LinearArgs& args, const PackedRows& packed, int row,
                                     const uint8_t* panel, Prefetcher& shared, float* out) {
@@ -92,9 +89,17 @@ void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel,
   const uint8_t* weights = args.weights + panel * panel_bytes;
   Prefetcher prefetcher(weights, rows);
   prefetcher.next += prefetcher.step == kLineBytes ? kStreamAheadBytes : panel_bytes;
+  if (args.column_scales) prefetch(args.column_scales + panel * kPanelColumns, kLineBytes);
+  const int columns = args.output == Output::kSwiGlu ? kPanelColumns / 2 : kPanelColumns;
 
   for (int tile = first_row; tile < first_row + rows; tile += kTileRows) {
     const int tile_rows = lesser(kTileRows, first_row + rows - tile);
+    for (int row = tile; row < tile + tile_rows; ++row) {
+      for (int column = 0; column < columns; column += 16) {
+        __builtin_prefetch(args.target.data + row * args.target.stride + panel * columns + column,
+                           1);
+      }
+    }
     alignas(64) TileSums sums;
     for_each_slice(tile_rows, [&](auto count, int row, int column) {
       const auto multiply = multiplier<decltype(count)::value>(args.encoding);

@@ -8,17 +8,35 @@ PADDOCK_INLINE Floats hadamard_lanes(Floats vector) {
   return vector;
 }
 
+PADDOCK_INLINE void butterfly(Floats& low, Floats& high) {
+  const Floats sum = low + high;
+  high = low - high;
+  low = sum;
+}
+
 // Spreads each outlier over `width` values, so that it no longer sets their scale alone. The
 // weights carry the inverse transform, its factor 1 / width included.
 void hadamard(float* values, int count, int width) {
-  for (int i = 0; i < count; i += kLanes)
-    store(values + i, hadamard_lanes(load<Floats>(values + i)));
-  for (int distance = kLanes; distance < width; distance *= 2) {
+  constexpr int kVectors = kBlockDepth / kLanes;
+  for (float* at = values; at < values + count; at += kBlockDepth) {
+    Floats block[kVectors];
+    PADDOCK_UNROLL for (int v = 0; v < kVectors; ++v) {
+      block[v] = hadamard_lanes(load<Floats>(at + v * kLanes));
+    }
+    PADDOCK_UNROLL for (int distance = 1; distance < kVectors; distance *= 2) {
+      PADDOCK_UNROLL for (int v = 0; v < kVectors; ++v) {
+        if (!(v & distance)) butterfly(block[v], block[v + distance]);
+      }
+    }
+    PADDOCK_UNROLL for (int v = 0; v < kVectors; ++v) store(at + v * kLanes, block[v]);
+  }
+  for (int distance = kBlockDepth; distance < width; distance *= 2) {
     for (int start = 0; start < count; start += 2 * distance) {
       for (int i = start; i < start + distance; i += kLanes) {
-        const Floats low = load<Floats>(values + i), high = load<Floats>(values + i + distance);
-        store(values + i, low + high);
-        store(values + i + distance, low - high);
+        Floats low = load<Floats>(values + i), high = load<Floats>(values + i + distance);
+        butterfly(low, high);
+        store(values + i, low);
+        store(values + i + distance, high);
       }
     }
   }
@@ -58,6 +76,10 @@ void quantize_row(const LinearArgs& args, int row, const float* values, const Pa
 
 void pack_row(const LinearArgs& args, int row, const PackedRows& packed, float* values) {
   copy_padded(values, args.source.data + row * args.source.stride, args.width, args.depth);
+  // Other cores wrote the source, so the next row is asked for while this one is worked on.
+  if (row + 1 < args.source.rows) {
+    prefetch(args.source.data + (row + 1) * args.source.stride, args.width * sizeof(float));
+  }
   if (args.norm) rms_norm(values, args.width, args.depth, args.norm, args.norm_epsilon);
   if (!is_float(args.encoding)) {
     if (const float* scales = args.source_scales) {

@@ -2,6 +2,14 @@
 
 constexpr int kSliceColumns = kSliceVectors * kLanes;
 
+// Far enough to cover memory latency when one tile streams the weights.
+constexpr int kStreamAheadBytes = 8192;
+
+PADDOCK_INLINE void prefetch(const void* from, int bytes) {
+  for (int at = 0; at < bytes; at += 64)
+    __builtin_prefetch(static_cast<const char*>(from) + at, 0, 2);
+}
+
 // Reads ahead of a tile. Spreading the next panel's reads over all the tiles that use this one
 // keeps memory and arithmetic busy together.
 struct Prefetcher {

@@ -59,8 +59,9 @@ PADDOCK_INLINE float largest_magnitude(const float* values, int count) {
 }
 
 PADDOCK_INLINE void copy_padded(float* to, const float* from, int count, int padded_count) {
-  __builtin_memcpy(to, from, count * sizeof(float));
-  for (int i = count; i < padded_count; ++i) to[i] = 0;
+  int i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(to + i, load<Floats>(from + i));
+  for (; i < padded_count; ++i) to[i] = i < count ? from[i] : 0;
 }
 
 // `values` are zero from `count` up to `padded_count`.

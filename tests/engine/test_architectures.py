@@ -68,6 +68,19 @@ def test_logits_match_transformers(tmp_path, name):
     assert mean_kl(expected, rounded) < 0.005
 
 
+@pytest.mark.parametrize("name", ["biases", "awkward widths", "wide rotation"])
+def test_q4_is_close_and_the_same_on_every_instruction_set(tmp_path, name):
+    architecture, config = VARIANTS[name]
+    checkpoint = make_checkpoint(tmp_path / "model", architecture, num_hidden_layers=4, **config)
+    artifact = make_artifact(checkpoint, tmp_path / "q4", "q4")
+    (expected,) = transformers_logits(checkpoint, [TOKENS])
+    results = [
+        engine_logits(make_engine(artifact, isa=isa), TOKENS) for isa in _kernels.instruction_sets()
+    ]
+    assert all(0.005 < mean_kl(expected, result) < 0.15 for result in results)
+    assert all(mean_kl(results[0], result) < 0.005 for result in results)
+
+
 @pytest.mark.anyio
 @pytest.mark.parametrize(("architecture", "labels"), [("llama", 1), ("qwen2", 2), ("qwen3", 40)])
 async def test_classifiers_match_transformers(tmp_path, architecture, labels):

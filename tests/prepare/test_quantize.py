@@ -6,9 +6,11 @@ import pytest
 
 from paddock.artifacts.reader import Artifact
 from paddock.backends.choose import open_backend
+from paddock.engine.encodings import Basis
 from paddock.errors import ArtifactError, CheckpointError, FidelityError
 from paddock.prepare.corpus import measurement_texts
 from paddock.prepare.download import fetch
+from paddock.prepare.gptq import Rounder
 from paddock.prepare.samples import token_rows
 from paddock.spec.deployment import ReplicaSpec
 from paddock.text.codec import TextCodec
@@ -145,6 +147,39 @@ def test_an_artifact_with_an_unknown_encoding_is_refused(checkpoint, tmp_path, m
     monkeypatch.setattr("paddock.engine.workspace._ENCODINGS", {})
     with pytest.raises(ArtifactError, match="int8_panels"):
         open_backend(ReplicaSpec(name="model", artifact=artifact))
+
+
+def test_calibration_lowers_the_error_on_sources_that_it_has_not_seen():
+    random = np.random.default_rng(0)
+    weights = random.normal(size=(64, 128)).astype(np.float32)
+    mixing = random.normal(size=(128, 128)) / np.arange(1, 129)[:, None]
+    seen, unseen = (random.normal(size=(2, 1000, 128)) @ mixing).astype(np.float32)
+    basis = Basis(np.ones(128, np.float32), rotation=64, scale_group=128)
+
+    def error(sources):
+        arrays = Rounder(basis, sources).encode(weights).arrays
+        cells = arrays["panels"].reshape(2, 16, 32, 1, 4).swapaxes(1, 2)
+        indices = np.concatenate([cells & 15, cells >> 4], axis=3).reshape(64, 128)
+        rounded = (arrays["levels"][indices] - 128.0) * arrays["scales"][:, None]
+        return np.square(basis.sources(unseen) @ rounded.T - unseen @ weights.T).mean()
+
+    assert error(seen) < error(np.eye(128, dtype=np.float32)) / 4
+
+
+@pytest.mark.verify
+def test_q4_meets_its_targets(tmp_path):
+    checkpoint = fetch("HuggingFaceTB/SmolLM2-360M-Instruct", progress=lambda _: None).folder
+    artifact = Artifact(make_artifact(checkpoint, tmp_path / "out", "q4"))
+    engine, rows = make_engine(artifact.folder, threads=2, pages=8), measured_rows(checkpoint, 512)
+    originals = zip(rows, transformers_logits(checkpoint, rows), strict=True)
+    divergence = np.mean(
+        [mean_kl(original, engine_logits(engine, row)) for row, original in originals]
+    )
+    layers = [tensor for name, tensor in artifact.tensors.items() if ".layers." in name]
+    bits = 8 * sum(each.nbytes for each in layers) / sum(np.prod(each.shape) for each in layers)
+    print(f"SmolLM2-360M q4: mean KL from transformers {divergence:.4f}, {bits:.2f} bits a weight")
+    assert divergence <= 0.11
+    assert bits <= 4.8
 
 
 @pytest.mark.slow

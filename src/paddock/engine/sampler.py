@@ -37,10 +37,17 @@ class Sampler:
         self._seen = set(prompt_ids) if sampling.repetition_penalty != 1 else set()
         self._bias_ids = np.array(list(sampling.logit_bias), np.intp)
         self._bias = np.array(list(sampling.logit_bias.values()), np.float32)
+        penalties = (
+            sampling.presence_penalty,
+            sampling.frequency_penalty,
+            sampling.repetition_penalty,
+        )
+        self._adjusts = penalties != (0, 0, 1) or bool(sampling.logit_bias or constraint)
 
     def draw(self, logits: Floats) -> int:
         """`logits` are finite, and are left as they were."""
-        logits = self._adjust(logits)
+        if self._adjusts:
+            logits = self._adjust(logits)
         if self._sampling.temperature < _GREEDY_BELOW:
             token = int(logits.argmax())
         else:

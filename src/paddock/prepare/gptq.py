@@ -18,13 +18,20 @@ _DAMPING = 0.2
 _COLUMNS_AT_ONCE = 64
 
 
-def encode_calibrated(fused: Floats, basis: Basis, sources: Floats) -> EncodedTensor:
-    weights = basis.weights(fused)
-    deviations = np.sqrt(np.vecdot(weights, weights) / weights.shape[1])
-    scales = np.maximum(deviations, 1e-30) / np.float32(_LEVELS_PER_DEVIATION)
-    weights /= scales[:, None]
-    indices = _round(np.ascontiguousarray(weights.T), _feedback(basis.sources(sources)))
-    return encode_int4(np.ascontiguousarray(indices.T), _LEVELS, scales, basis)
+class Rounder:
+    """`sources` are rows that the matrix was seen to multiply."""
+
+    def __init__(self, basis: Basis, sources: Floats) -> None:
+        self._basis = basis
+        self._feedback = _feedback(basis.sources(sources))
+
+    def encode(self, fused: Floats) -> EncodedTensor:
+        weights = self._basis.weights(fused)
+        deviations = np.sqrt(np.vecdot(weights, weights) / weights.shape[1])
+        scales = np.maximum(deviations, 1e-30) / np.float32(_LEVELS_PER_DEVIATION)
+        weights /= scales[:, None]
+        indices = _round(np.ascontiguousarray(weights.T), self._feedback)
+        return encode_int4(np.ascontiguousarray(indices.T), _LEVELS, scales, self._basis)
 
 
 def _feedback(sources: Floats) -> Floats:

@@ -7,7 +7,7 @@ from paddock.engine.encodings import encode_bf16, encode_int8
 from paddock.engine.graph import Graph, Linear
 from paddock.engine.tensors import EncodedTensor, Floats
 from paddock.prepare.basis import choose_basis
-from paddock.prepare.gptq import encode_calibrated
+from paddock.prepare.gptq import Rounder
 from paddock.spec.preparation import Quantization
 
 Encode = Callable[[Floats], EncodedTensor]
@@ -34,10 +34,9 @@ def _plan_q8(graph: Graph, op: Linear, sources: Floats, weights: Floats) -> Enco
 
 
 def _plan_q4(graph: Graph, op: Linear, sources: Floats, weights: Floats) -> Encode:
-    if op is graph.head or op in _kept_at_8_bits(graph):
+    if (op is graph.head and graph.labels) or op in _kept_at_8_bits(graph):
         return _plan_q8(graph, op, sources, weights)
-    basis = choose_basis(sources, weights)
-    return lambda rows: encode_calibrated(rows, basis, sources)
+    return Rounder(choose_basis(sources, weights), sources).encode
 
 
 def _kept_at_8_bits(graph: Graph) -> list[Linear]:
