@@ -1,6 +1,7 @@
 # Every target does its own set-up, in .venv.
 
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+LARGE_MODEL := HuggingFaceTB/SmolLM2-1.7B-Instruct
 PYTHON ?= python3
 # Passed on to the program that the target runs, as in `make run ARGS="--port 9000"`.
 ARGS ?=
@@ -36,6 +37,10 @@ format: .venv/.dev
 
 bench: .venv/.paddock ## Paddock against OpenVINO GenAI and llama.cpp
 	$(BIN)/python -m benchmarks $(ARGS)
+ifeq ($(ARGS),)
+	$(BIN)/python -m benchmarks --model $(LARGE_MODEL) --workloads reply --engines paddock openvino
+	$(BIN)/python -m benchmarks.scenarios
+endif
 
 clean:
 	rm -rf .venv build dist

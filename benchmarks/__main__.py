@@ -11,15 +11,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
-from benchmarks import paddock_server
 from benchmarks.bench import Bench, Tuning
 from benchmarks.commands import BenchmarkError, run_command, say
 from benchmarks.limits import measure_peak
+from benchmarks.paddock_server import VARIANTS, start_paddock
 from benchmarks.peers.catalog import PEERS
+from benchmarks.plot import plot
 from benchmarks.prompts import Prompts, load_text
 from benchmarks.report import render
 from benchmarks.results import Results
 from benchmarks.workloads import WORKLOADS
+from paddock.engine._kernels import instruction_sets
 from paddock.engine.machine import instruction_set, usable_cores
 from paddock.errors import PaddockError
 from paddock.prepare.download import fetch
@@ -30,7 +32,9 @@ from paddock.text.codec import TextCodec
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     option = parser.add_argument
-    engines, workloads = [paddock_server.NAME, *PEERS], list(WORKLOADS)
+    engines, workloads = [*VARIANTS, *PEERS], list(WORKLOADS)
+    if "avx2" not in instruction_sets():
+        engines.remove("paddock-avx2")
     option("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a Hub id or a folder")
     option("--workloads", nargs="+", choices=workloads, default=workloads)
     option("--engines", nargs="+", choices=engines, default=engines)
@@ -39,6 +43,7 @@ def parse_options() -> argparse.Namespace:
     option("--tune", choices=get_args(Tuning), default="once", help="the peers (default: once)")
     option("--text", type=Path, metavar="FILE", help="cut prompts from this, not built-in text")
     option("--json", type=Path, metavar="FILE", help="also write every run's time here")
+    option("--plot", type=Path, metavar="FILE", help="also draw the medians here, as SVG")
     options = parser.parse_args()
     if min(options.runs, options.threads) < 1:
         parser.error("--runs and --threads must be at least 1")
@@ -64,20 +69,21 @@ def run(options: argparse.Namespace) -> Results:
     )
 
     def save() -> None:
+        if options.plot:
+            options.plot.write_text(plot(results))
         if options.json:
             options.json.write_text(json.dumps(asdict(results), indent=1) + "\n")
 
     save()  # now, so that a bad path does not cost a whole run
     with ExitStack() as stack:
         prompts = Prompts(stack.enter_context(closing(TextCodec.from_folder(source.folder))), text)
-        paddock = None
-        if paddock_server.NAME in options.engines:
-            say("Starting Paddock")
-            paddock = stack.enter_context(
-                paddock_server.start_paddock(source.name, options.threads)
-            )
+        servers = []
+        for variant in (variant for name, variant in VARIANTS.items() if name in options.engines):
+            say(f"Starting {variant.name}")
+            starting = start_paddock([source.name], options.threads, variant=variant)
+            servers.append(stack.enter_context(starting))
         config = read_config(source.folder)
-        bench = Bench(paddock, peers, config, prompts, options.runs, options.tune, results)
+        bench = Bench(servers, peers, config, prompts, options.runs, options.tune, results)
         for name in dict.fromkeys(options.workloads):
             bench.measure(WORKLOADS[name])
             save()

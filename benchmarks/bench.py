@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from benchmarks.commands import say
 from benchmarks.limits import ModelCost, limit_seconds
-from benchmarks.paddock_server import PaddockServer
+from benchmarks.paddock_server import NAME, PaddockServer
 from benchmarks.peers.catalog import Peer, Settings
 from benchmarks.peers.process import start_peer
 from benchmarks.prompts import Prompts
@@ -24,7 +24,7 @@ Tuning = Literal["once", "again", "never"]
 
 @dataclass(frozen=True)
 class Bench:
-    paddock: PaddockServer | None
+    servers: Sequence[PaddockServer]
     peers: Sequence[tuple[Peer, Path]]  # each with its copy of the model
     config: Mapping[str, Any]
     prompts: Prompts
@@ -37,16 +37,20 @@ class Bench:
         tuned = [self._settings(peer, model, workload, sample) for peer, model in self.peers]
         say(f"Timing {workload.name}")
         with ExitStack() as stack:
-            lanes = []
-            if self.paddock:
-                lanes.append(Lane(self.paddock, workload, Timing(workload.name, self.paddock.name)))
+            lanes = [
+                Lane(server, workload, Timing(workload.name, server.name))
+                for server in self.servers
+                if workload.name in server.variant.workloads
+            ]
             for (peer, model), settings in zip(self.peers, tuned, strict=True):
                 starting = start_peer(peer, model, self.results.threads, settings, sample)
                 timing = Timing(workload.name, peer.name, settings)
                 lanes.append(Lane(stack.enter_context(starting), workload, timing))
-            if self.paddock and workload.name == "reply":
-                timing = Timing(ONE_CANDIDATE.name, self.paddock.name)
-                lanes.append(Lane(self.paddock, ONE_CANDIDATE, timing))
+            lanes += [
+                Lane(server, ONE_CANDIDATE, Timing(ONE_CANDIDATE.name, NAME))
+                for server in self.servers
+                if (server.name, workload.name) == (NAME, "reply")
+            ]
             interleave(lanes, self.prompts.job, self.runs)
         cost = ModelCost.from_config(self.config)
         for lane in lanes:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,8 +16,7 @@ from typing import Any
 import httpx2
 
 from benchmarks.commands import BenchmarkError, tail
-from benchmarks.prompts import MAX_CONTEXT
-from benchmarks.workloads import TEMPERATURE, TOP_K, Job
+from benchmarks.workloads import TEMPERATURE, TOP_K, WORKLOADS, Job
 
 NAME = "paddock"
 PATIENCE_SECONDS = 3600
@@ -25,10 +24,34 @@ MAX_CACHED_SHARE = 0.05  # a chat template's opening is the same in every run
 
 
 @dataclass(frozen=True)
+class Variant:
+    name: str
+    workloads: Collection[str]
+    quantization: str = "q8"
+    instruction_set: str | None = None
+
+
+VARIANTS = {
+    variant.name: variant
+    for variant in (
+        Variant(NAME, WORKLOADS),
+        Variant(f"{NAME}-avx2", ["reply"], instruction_set="avx2"),
+        Variant(f"{NAME}-q4", ["reply", "single"], quantization="q4"),
+        Variant(f"{NAME}-bf16", ["reply", "single"], quantization="bf16"),
+    )
+}
+
+
+@dataclass(frozen=True)
 class PaddockServer:
     process: subprocess.Popen[str]
     client: httpx2.Client
-    name: str = NAME
+    variant: Variant
+    model: str = "default"
+
+    @property
+    def name(self) -> str:
+        return self.variant.name
 
     def run(self, job: Job) -> float:
         """Seconds from the first request sent to the last answer parsed."""
@@ -44,7 +67,7 @@ class PaddockServer:
     def _complete(self, job: Job) -> int:
         def complete(prompt: list[int]) -> int:
             body = {
-                "model": "default",
+                "model": self.model,
                 "prompt": prompt,
                 "n": job.candidates,
                 "max_tokens": job.new_tokens,
@@ -52,7 +75,7 @@ class PaddockServer:
                 "top_k": TOP_K,
                 "ignore_eos": True,
             }
-            usage = self._post("/v1/completions", body)["usage"]
+            usage = self.post("/v1/completions", body)["usage"]
             _expect("prompt tokens", usage["prompt_tokens"], len(prompt))
             _expect("new tokens", usage["completion_tokens"], job.candidates * job.new_tokens)
             return len(prompt) - int(usage["prompt_tokens_details"]["cached_tokens"])
@@ -61,12 +84,12 @@ class PaddockServer:
             return sum(pool.map(complete, job.prompts))
 
     def _decide(self, job: Job) -> int:
-        answer = self._post("/decide/shared", job.decisions)
+        answer = self.post("/decide/shared", job.decisions)
         lengths = [result["input_tokens"] for result in answer["results"]]
         _expect("prompt tokens", lengths, [len(prompt) for prompt in job.prompts])
         return int(answer["timing"]["computed_tokens"])
 
-    def _post(self, path: str, body: object) -> Any:
+    def post(self, path: str, body: object) -> Any:
         try:
             response = self.client.post(path, json=body)
         except httpx2.HTTPError as error:
@@ -77,21 +100,18 @@ class PaddockServer:
 
 
 @contextmanager
-def start_paddock(model: str, threads: int) -> Iterator[PaddockServer]:
+def start_paddock(
+    models: Sequence[object], threads: int, *flags: str, variant: Variant = VARIANTS[NAME]
+) -> Iterator[PaddockServer]:
     """In a new home, and without the user's settings, so that only this checkout is measured."""
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name == "PADDOCK_ISA" or not name.startswith("PADDOCK_")
-    }
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PADDOCK_")}
+    if variant.instruction_set:
+        environment["PADDOCK_ISA"] = variant.instruction_set
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
-        command = [sys.executable, "-m", "paddock", "run", model, "--port=0"]
-        command += [
-            f"--home={scratch}/home",
-            f"--threads={threads}",
-            f"--max-context={MAX_CONTEXT}",
-        ]
+        command = [sys.executable, "-m", "paddock", "run", *map(str, models), "--port=0"]
+        command += [f"--home={scratch}/home", f"--quantization={variant.quantization}"]
+        command += [f"--threads={threads}", "--stress-requests=0", *flags]
         with (
             log.open("w") as output,
             subprocess.Popen(
@@ -103,7 +123,7 @@ def start_paddock(model: str, threads: int) -> Iterator[PaddockServer]:
                 with httpx2.Client(
                     base_url=url, timeout=PATIENCE_SECONDS, trust_env=False
                 ) as client:
-                    yield PaddockServer(process, client)
+                    yield PaddockServer(process, client, variant)
             finally:
                 process.terminate()
 
@@ -113,7 +133,7 @@ def _wait_until_ready(process: subprocess.Popen[str], log: Path) -> str:
     while process.poll() is None and time.monotonic() < deadline:
         if ready := re.search(r"^Ready\b.* (http://\S+)\n", log.read_text(), re.MULTILINE):
             return ready[1]
-        time.sleep(0.2)
+        time.sleep(0.05)
     raise BenchmarkError(f"Paddock did not start:\n{tail(log.read_text())}")
 
 

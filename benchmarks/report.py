@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from benchmarks.paddock_server import NAME as PADDOCK
+from benchmarks.peers.catalog import PEERS
 from benchmarks.results import Results, Timing
 from benchmarks.workloads import ONE_CANDIDATE
 
@@ -19,20 +20,20 @@ def render(results: Results) -> str:
         f"{peak.half_rate / 1e9:.0f} G 16-bit ({peak.half_instruction}) multiply-adds a second; "
         f"{peak.read_rate / 1e9:.1f} GB/s read.",
         "",
-        *_table([_HEADER, *(_row(timing, timings) for timing in timings)]),
+        *table([_HEADER, *(_row(timing, timings) for timing in timings)]),
     ]
     ours = {timing.workload: timing.median for timing in timings if timing.engine == PADDOCK}
     if ONE_CANDIDATE.name in ours:
         ratio = ours["reply"] / ours[ONE_CANDIDATE.name]
         lines += ["", f"In Paddock, eight candidates take {ratio:.2f} times as long as one."]
-    if peers := [timing for timing in timings if timing.engine != PADDOCK]:
+    if peers := [timing for timing in timings if timing.engine in PEERS]:
         lines += ["", f"The peers' settings ({'tuned' if results.tuned else 'NOT tuned'}):", ""]
         lines += [f"- {t.engine}, {t.workload}: `{json.dumps(t.settings)}`" for t in peers]
     return "\n".join(lines)
 
 
 def _row(timing: Timing, timings: Sequence[Timing]) -> Sequence[str]:
-    peers = [t.median for t in timings if t.workload == timing.workload and t.engine != PADDOCK]
+    peers = [t.median for t in timings if t.workload == timing.workload and t.engine in PEERS]
     return (
         timing.workload,
         timing.engine,
@@ -44,7 +45,7 @@ def _row(timing: Timing, timings: Sequence[Timing]) -> Sequence[str]:
     )
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rule = ["-" * width for width in widths]
     return [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in (rows[0], rule, *rows[1:])]

@@ -55,19 +55,19 @@ def interleave(lanes: Sequence[Lane], new_job: Callable[[Workload], Job], runs: 
 def wait_until_idle(engines: Sequence[Engine]) -> None:
     """Thread pools spin for a while after their work, and would take cores from the next engine."""
     for _ in range(IDLE_TRIES):
-        before = [_cpu_seconds(engine) for engine in engines]
+        before = [cpu_seconds(engine) for engine in engines]
         time.sleep(IDLE_WINDOW_SECONDS)
         busy = {
             engine.name
             for engine, start in zip(engines, before, strict=True)
-            if _cpu_seconds(engine) - start > IDLE_CPU_SECONDS
+            if cpu_seconds(engine) - start > IDLE_CPU_SECONDS
         }
         if not busy:
             return
     raise BenchmarkError(f"{', '.join(busy)} stays busy with no work, which would slow the others.")
 
 
-def _cpu_seconds(engine: Engine) -> float:
+def cpu_seconds(engine: Engine) -> float:
     total = 0.0
     with suppress(psutil.NoSuchProcess):
         parent = psutil.Process(engine.process.pid)

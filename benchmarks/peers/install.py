@@ -6,6 +6,7 @@ import shutil
 import sys
 import tarfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from benchmarks.commands import run_command, say
@@ -72,13 +73,14 @@ def openvino_model(source: Source) -> Path:
 
 
 def llama_model(source: Source) -> Path:
-    converter = (peer_python(), llama_source() / "vendor" / "llama.cpp" / "convert_hf_to_gguf.py")
-
-    def convert(folder: Path) -> None:
-        options = ("--outtype", "q8_0", "--outfile", folder / "model.gguf")
-        run_command(*converter, source.folder, *options, env=ENVIRONMENT)
-
+    convert = partial(convert_to_gguf, source)
     return _once(f"gguf-{source.revision}", "Converting the model for llama.cpp", convert)
+
+
+def convert_to_gguf(source: Source, folder: Path) -> None:
+    converter = (peer_python(), llama_source() / "vendor" / "llama.cpp" / "convert_hf_to_gguf.py")
+    options = ("--outtype", "q8_0", "--outfile", folder / "model.gguf")
+    run_command(*converter, source.folder, *options, env=ENVIRONMENT)
 
 
 def _once(name: str, activity: str, make: Callable[[Path], None]) -> Path:

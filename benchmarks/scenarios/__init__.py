@@ -1,0 +1,1 @@
+"""Measurements beyond throughput: sharing the machine, starting up, memory and growth."""
