@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -59,8 +58,7 @@ def encode_vector(vector: NDArray[Any]) -> EncodedTensor:
 
 
 def encode_embedding(table: NDArray[Any]) -> EncodedTensor:
-    values = table.astype(ml_dtypes.bfloat16, copy=False).view(np.uint16)
-    return EncodedTensor("bf16", table.shape, {"values": values})
+    return EncodedTensor("bf16", table.shape, {"values": _to_bf16(table)})
 
 
 def encode_f32(fused: Floats) -> EncodedTensor:
@@ -69,7 +67,7 @@ def encode_f32(fused: Floats) -> EncodedTensor:
 
 
 def encode_bf16(fused: NDArray[Any]) -> EncodedTensor:
-    rows = _pad(fused.astype(ml_dtypes.bfloat16, copy=False), 1, BLOCK_DEPTH)
+    rows = _pad(_to_bf16(fused), 1, BLOCK_DEPTH)
     return EncodedTensor("bf16_panels", fused.shape, {"panels": _to_panels(rows)})
 
 
@@ -119,6 +117,12 @@ def _rotate(rows: Floats, rotation: int) -> Floats:
         blocks = rotation // BLOCK_DEPTH
         rotated = _hadamard(blocks) @ rotated.reshape(-1, blocks, BLOCK_DEPTH)
     return rotated.reshape(padded.shape)
+
+
+def _to_bf16(values: NDArray[Any]) -> NDArray[np.uint16]:
+    import ml_dtypes  # slow to load, and no replica needs it
+
+    return values.astype(ml_dtypes.bfloat16, copy=False).view(np.uint16)
 
 
 def _to_panels(rows: NDArray[Any]) -> NDArray[np.uint8]:

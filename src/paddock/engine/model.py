@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ml_dtypes
+import numpy as np
 
 from paddock.engine import _kernels
 from paddock.engine.graph import Graph
@@ -35,7 +35,7 @@ class Model:
         self.step_tokens = step_tokens
         self.pool = KvPool(graph.config, pages)
         self._executor = executor
-        self._embedding = tensors[graph.embedding].arrays["values"].view(ml_dtypes.bfloat16)
+        self._embedding = tensors[graph.embedding].arrays["values"]
         if self._embedding.shape != (graph.config.vocab_size, graph.config.hidden_size):
             raise ValueError("the embedding has the wrong shape")
         workspace = Workspace(graph, step_tokens, max_context)
@@ -51,6 +51,8 @@ class Model:
 
     def forward(self, token_ids: Sequence[int], segments: Sequence[Segment]) -> Floats:
         """One row for each output, valid until the next call."""
-        self._hidden[: len(token_ids)] = self._embedding[list(token_ids)]
+        # A bf16 is the upper half of a float.
+        rows = self._embedding[list(token_ids)].astype(np.uint32) << 16
+        self._hidden[: len(token_ids)] = rows.view(np.float32)
         self._executor.run(self._ops, segments)
         return self._logits[: sum(segment.outputs for segment in segments)]
