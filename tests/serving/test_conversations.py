@@ -72,6 +72,7 @@ def test_a_prompt_alone_is_the_users_message(tmp_path, name, content):
         ("c.csv", "a,b\n1,2\n", "no header with a column `prompt`"),
         ("c.jsonl", '"Hi"\n{"title": "x"}', "line 2: A conversation needs"),
         ("c.jsonl", {"messages": [{"role": "narrator", "content": "x"}]}, "line 1: role"),
+        ("c.jsonl", {"messages": [{"role": "user"}]}, "last message is empty"),
         ("c.jsonl", {"chat_history": [{"sender": "Bo", "message": "x"}]}, "is from the user"),
     ],
 )

@@ -103,7 +103,7 @@ def _conversation(row: Any) -> Conversation:
 def _message(given: Any) -> Message:
     """OpenAI's form, or ShareGPT's."""
     fields = given if isinstance(given, dict) else {}
-    role = str(fields.get("role", fields.get("from"))).lower()
+    role = str(fields.get("role", fields.get("from"))).strip().lower()
     content = fields.get("content", fields.get("value"))
     return Message.model_validate({"role": _ROLES.get(role, role), "content": content})
 
@@ -131,4 +131,6 @@ def _up_to_the_users_turn(conversation: Conversation) -> Conversation:
         raise ValueError(
             "No message is from the user, whose sender is `user` or the same as `user_name`."
         )
+    if not history[-1].message.strip():
+        raise ValueError("The user's last message is empty.")
     return conversation.model_copy(update={"chat_history": tuple(history)})
