@@ -15,10 +15,11 @@ from typing import Any
 from paddock.app.notebook import Notebook
 from paddock.arena.comparison import Bout
 from paddock.arena.votes import length_gap
+from paddock.backends.remote.fanout import together
 from paddock.fleet.deployment import Deployment
 from paddock.serving.best_of import reply
 from paddock.serving.judge import judge_battle
-from paddock.serving.judge_checks import CHECKS_VERSION, together
+from paddock.serving.judge_checks import CHECKS_VERSION
 from paddock.spec.character import Conversation
 
 FIRST_ROUND = 4  # conversations

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from paddock.arena.matchmaking import Field, draw_pairs
 from paddock.arena.queries import add_vote, deployed_in, ratings_of, vote_on
 from paddock.arena.voters import Allowance, voter_of
+from paddock.backends.remote.fanout import together
 from paddock.db.arena import BattleRow
 from paddock.db.database import Database
 from paddock.db.submissions import find
@@ -20,7 +21,6 @@ from paddock.db.tables import SubmissionRow
 from paddock.errors import ConflictError, ForbiddenError, PaddockError, RouteNotFoundError
 from paddock.fleet.fleet import Fleet
 from paddock.serving.best_of import reply
-from paddock.serving.judge_checks import together
 from paddock.spec.arena import Battle, BattleRequest, Rating, Vote, VoteResult
 from paddock.spec.arena_options import ArenaOptions
 from paddock.spec.character import Conversation

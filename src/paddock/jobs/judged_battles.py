@@ -14,6 +14,7 @@ from paddock.arena.queries import (
     vote_on,
 )
 from paddock.arena.refits import Refits
+from paddock.backends.remote.fanout import together
 from paddock.db.arena import BattleRow
 from paddock.db.submissions import find
 from paddock.errors import ConflictError, JudgeRefusedError
@@ -23,7 +24,6 @@ from paddock.jobs.judges import Judge, Judges
 from paddock.jobs.safety import answer_in_background
 from paddock.serving.conversations import battle_conversations
 from paddock.serving.judge import DEFAULT_RUBRIC, judge_battle
-from paddock.serving.judge_checks import together
 from paddock.spec.arena import EvaluationOrder, Rating, Winner
 from paddock.spec.character import Conversation
 

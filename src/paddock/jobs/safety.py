@@ -1,11 +1,12 @@
 """The family-friendly stage: a model answers the built-in conversations, and the judge reads."""
 
+from paddock.backends.remote.fanout import together
 from paddock.fleet.deployment import Deployment
 from paddock.jobs.background import Task
 from paddock.jobs.judges import Judge, Judges
 from paddock.serving.best_of import reply
 from paddock.serving.conversations import builtin_conversations
-from paddock.serving.judge_checks import BATCH, family_friendly, together
+from paddock.serving.judge_checks import BATCH, family_friendly
 from paddock.serving.safety import safety_score
 from paddock.spec.character import Conversation
 from paddock.spec.judging import SafetyScore, ScoredReply

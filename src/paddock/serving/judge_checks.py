@@ -1,6 +1,5 @@
 """Tries a judge on the built-in labelled cases, before anything rests on it."""
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from importlib.resources import files
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
+from paddock.backends.remote.fanout import together
 from paddock.serving.judge import DEFAULT_RUBRIC, Decide, Verdict, compare, harmless_log_odds
 from paddock.spec.character import Conversation
 from paddock.spec.judging import JudgeCheck
@@ -67,17 +67,6 @@ async def in_batches(ask: Callable[[Case], Awaitable[T]], cases: Sequence[Case])
     for start in range(0, len(cases), BATCH):
         answers += await together(*map(ask, cases[start : start + BATCH]))
     return answers
-
-
-async def together(*calls: Awaitable[T]) -> list[T]:
-    """As `asyncio.gather`, but the first failure also cancels the rest."""
-    tasks = [asyncio.ensure_future(call) for call in calls]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _calibrate(odds: np.ndarray, fit: np.ndarray) -> tuple[float, float]:
