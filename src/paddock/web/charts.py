@@ -52,7 +52,7 @@ def profile_plots(latencies: Sequence[Latency]) -> list[Plot]:
             points.append(Point(at.batch_size, value, description, doubtful=at.disturbed))
         return Series(name, points)
 
-    names = {"Median": "latency_p50", "Mean": "latency_mean", "90th percentile": "latency_p90"}
+    names = {"Median": "latency_p50", "Mean": "latency_mean", "p90": "latency_p90"}
     latency = [series(name, field, "s") for name, field in names.items()]
     throughput = [series("Throughput", "throughput", "requests a second")]
     return [
