@@ -20,7 +20,7 @@ from jinja2 import ext, nodes, parser, sandbox
 class GenerationTag(ext.Extension):
     """`{% generation %}` marks the assistant's text for training, and changes no output."""
 
-    tags = {"generation"}  # noqa: RUF012
+    tags = {"generation"}
 
     def parse(self, parser: parser.Parser) -> nodes.Node:
         line = next(parser.stream).lineno
