@@ -109,12 +109,16 @@ class _Front:
         """HTTP stays up meanwhile, so that `/ready` can turn a load balancer away."""
         self._observer.draining(self._in_flight())
         await race(
-            asyncio.gather(self._platform.fleet.drain(), self._platform.reconciler.stop_working()),
+            self._finish_requests(),
             signals.second.wait(),
             asyncio.sleep(self._settings.drain_seconds),
         )
         if unfinished := self._in_flight():
             log.warning("stopping with requests unfinished", requests=unfinished)
+
+    async def _finish_requests(self) -> None:
+        """Background work stops now, or it would keep its models busy through the drain."""
+        await asyncio.gather(self._platform.fleet.drain(), self._platform.reconciler.stop_working())
 
     async def _stop_http(self, serving: asyncio.Task[None], signals: StopSignals) -> None:
         self._http.should_exit = True

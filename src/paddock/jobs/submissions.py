@@ -1,7 +1,5 @@
 """Takes submissions in. The reconciler does the rest."""
 
-import asyncio
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,9 +10,9 @@ from sqlalchemy.orm import Session
 from paddock.db import submissions as rows
 from paddock.db.tables import SecretRow, StageRow, StoredRow, SubmissionRow
 from paddock.errors import ConflictError, QuotaError
-from paddock.fleet.names import is_hub_id, local_folder
+from paddock.fleet.names import is_hub_id
+from paddock.jobs.fingerprint import fingerprint, folder_of, reward_model_of
 from paddock.jobs.pipeline import REWARD, STAGES
-from paddock.jobs.prepare import build_options
 from paddock.jobs.reconciler import Reconciler
 from paddock.jobs.site import Site
 from paddock.jobs.storing import STORING_STAGES
@@ -38,8 +36,8 @@ class Submissions:
 
     async def find_same(self, submission: Submission) -> SubmissionRow | None:
         """The operator's newest that asked for just this, unless it failed or was torn down."""
-        fingerprint = await asyncio.to_thread(self._fingerprint, submission, None, OPERATOR)
-        return await self._site.db.read(lambda session: _newest(session, fingerprint))
+        wanted = fingerprint(self._site.settings, submission, None, OPERATOR)
+        return await self._site.db.read(lambda session: _newest(session, wanted))
 
     async def shared(self, model: str, purpose: str) -> str:
         """The id of an unlisted submission that the platform runs for itself, made if need be."""
@@ -101,13 +99,13 @@ class Submissions:
         like: SubmissionRow | None = None,
     ) -> SubmissionRow:
         check_submission_quota(session, caller)
-        folder = _folder_of(submission)
+        folder = folder_of(submission)
         row = _new_row(
             submission,
             caller,
             purpose=purpose,
             folder=str(folder) if folder else None,
-            fingerprint=self._fingerprint(submission, purpose, caller),
+            fingerprint=fingerprint(self._site.settings, submission, purpose, caller),
             reward_id=None if purpose else self._reward_for(session, submission, caller),
         )
         if like is not None:
@@ -139,7 +137,7 @@ class Submissions:
         return row
 
     def _reward_for(self, session: Session, submission: Submission, caller: Caller) -> str | None:
-        model, token = self._reward_model(submission), submission.hf_auth_token
+        model, token = reward_model_of(self._site.settings, submission), submission.hf_auth_token
         if model is None or submission.generation_params.best_of == 1:
             return None
         if submission.reward_model == DEFAULT_REWARD_MODEL:
@@ -147,30 +145,11 @@ class Submissions:
         wanted = Submission(model_repo=model, hf_auth_token=token, arena=None)
         return self._shared(session, wanted, REWARD, caller)
 
-    def _reward_model(self, submission: Submission) -> str | None:
-        is_default = submission.reward_model == DEFAULT_REWARD_MODEL
-        return self._site.settings.reward_model if is_default else submission.reward_model
-
     def _shared(self, session: Session, wanted: Submission, purpose: str, caller: Caller) -> str:
-        row = _newest(session, self._fingerprint(wanted, purpose, caller))
+        row = _newest(session, fingerprint(self._site.settings, wanted, purpose, caller))
         row = row or self._add(session, wanted, caller, purpose)
         rows.reactivate(session, row, "It is needed again.")
         return row.id
-
-    def _fingerprint(self, submission: Submission, purpose: str | None, caller: Caller) -> str:
-        is_public = purpose is not None and submission.hf_auth_token is None
-        options = build_options(self._site.settings, submission)
-        folder = _folder_of(submission)
-        ignored = {"quantization", "backend", *(["model_repo"] if folder else [])}
-        facts = (
-            purpose,
-            None if is_public else caller.user,
-            submission.model_dump_json(exclude=ignored, exclude_defaults=True),
-            options.model_dump_json(exclude={"threads"}, exclude_defaults=True),
-            None if purpose else self._reward_model(submission),
-            _listing_of(folder) if folder else None,
-        )
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _check_reach(submission: Submission, caller: Caller) -> None:
@@ -211,23 +190,10 @@ def _new_row(given: Submission | Blend, caller: Caller, **columns: Any) -> Submi
     )
 
 
-def _newest(session: Session, fingerprint: str) -> SubmissionRow | None:
-    query = select(SubmissionRow).filter_by(fingerprint=fingerprint)
+def _newest(session: Session, wanted: str) -> SubmissionRow | None:
+    query = select(SubmissionRow).filter_by(fingerprint=wanted)
     alive = query.where(SubmissionRow.status.in_(rows.ALIVE))
     return session.scalar(alive.order_by(SubmissionRow.number.desc()).limit(1))
-
-
-def _folder_of(submission: Submission) -> Path | None:
-    return None if submission.upload or submission.remote else local_folder(submission.model_repo)
-
-
-def _listing_of(folder: Path) -> object:
-    """It changes when a file does, and takes no time to read."""
-    try:
-        files = {path.name: path.stat() for path in sorted(folder.iterdir()) if path.is_file()}
-    except OSError:  # the download stage says what is wrong
-        files = {}
-    return str(folder), [(name, each.st_size, each.st_mtime_ns) for name, each in files.items()]
 
 
 def _merged(spec: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
