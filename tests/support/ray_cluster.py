@@ -26,8 +26,9 @@ VARIABLES = {
     "RAY_AUTH_TOKEN": secrets.token_hex(16),
     "RAY_USAGE_STATS_ENABLED": "0",
     "AWS_EC2_METADATA_DISABLED": "true",
-    "RAY_raylet_start_wait_time_s": "240",  # these two, for a busy machine
+    "RAY_raylet_start_wait_time_s": "240",  # these three, for a busy machine
     "RAY_worker_register_timeout_seconds": "240",
+    "RAY_agent_register_timeout_ms": "240000",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_memory_monitor_refresh_ms": "0",
@@ -159,6 +160,7 @@ def _autoscaler_config(node_types):
         | dict.fromkeys(("disable_node_updaters", "disable_launch_config_check"), True),
         "available_node_types": {"ray.head.default": head, **workers},
         "head_node_type": "ray.head.default",
+        "cluster_synced_files": [],
         **{f"{name}_commands": [] for name in commands},
         **{name: {} for name in ("auth", "docker", "file_mounts")},
     }

@@ -7,8 +7,8 @@ import pytest
 import ray
 from ray import serve
 
-from paddock.errors import ConfigurationError, UnauthorizedError, UnavailableError
-from paddock.replica.client import ReplicaClient
+from paddock.errors import ConfigurationError, UnauthorizedError
+from paddock.replica.client import ReplicaClient, ReplicaLostError
 from paddock.runtimes.ray import deployments, replicas
 from paddock.spec.events import Finished
 from paddock.spec.placement import Autoscaling, Resources
@@ -120,7 +120,7 @@ async def test_a_lost_node_fails_only_the_streams_that_had_begun(connect, spec, 
         cluster.kill_worker(doomed)
         assert [answer.completion_tokens for answer in await answers] == [400] * 8
         ends = await asyncio.gather(*map(drain, streams), return_exceptions=True)
-        assert sorted(type(end).__name__ for end in ends) == ["Finished", UnavailableError.__name__]
+        assert {type(end) for end in ends} == {Finished, ReplicaLostError}
 
         cluster.add_worker()
         await until(lambda: service.replica_count == 2 and len(progress) == 3)
