@@ -15,8 +15,8 @@ class Fanout(Generic[Item]):
         self._items: list[Item] = []
         self._error: BaseException | None = None
         self._has_news = asyncio.Event()
-        self.tasks = [asyncio.create_task(self._drain(source)) for source in sources]
-        for task in self.tasks:
+        self._tasks = [asyncio.create_task(self._drain(source)) for source in sources]
+        for task in self._tasks:
             task.add_done_callback(self._note_end)
 
     async def receive(self) -> list[Item]:
@@ -25,7 +25,7 @@ class Fanout(Generic[Item]):
             if self._error:
                 raise self._error
             if all(
-                task.done() and (task.cancelled() or not task.exception()) for task in self.tasks
+                task.done() and (task.cancelled() or not task.exception()) for task in self._tasks
             ):
                 break
             self._has_news.clear()
@@ -34,11 +34,15 @@ class Fanout(Generic[Item]):
         return items
 
     def finish(self, candidate: int) -> None:
-        self.tasks[candidate].cancel()
+        # A timer runs after the loop's reads. anyio's Unix socket logs an error if a read that
+        # is already due finds its task cancelled.
+        task = self._tasks[candidate]
+        task.get_loop().call_later(0, task.cancel)
 
     def close(self) -> None:
-        for task in self.tasks:
-            task.cancel()
+        for candidate, task in enumerate(self._tasks):
+            if not task.done():
+                self.finish(candidate)
 
     async def _drain(self, source: AsyncGenerator[Item, None]) -> None:
         async with aclosing(source):
