@@ -26,9 +26,8 @@ VARIABLES = {
     "RAY_AUTH_TOKEN": secrets.token_hex(16),
     "RAY_USAGE_STATS_ENABLED": "0",
     "AWS_EC2_METADATA_DISABLED": "true",
-    "RAY_raylet_start_wait_time_s": "240",  # these three, for a busy machine
+    "RAY_raylet_start_wait_time_s": "90",  # these two, for a busy machine
     "RAY_worker_register_timeout_seconds": "240",
-    "RAY_agent_register_timeout_ms": "240000",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_memory_monitor_refresh_ms": "0",

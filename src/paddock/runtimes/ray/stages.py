@@ -23,7 +23,8 @@ def _stage(
     """The job still gets a process of its own, so that it fails here as it would locally."""
 
     def post(**message: object) -> None:
-        ray.get(agent.post.remote(stage, message))
+        # Not `ray.get`, which lends the task's CPUs to another stage while it waits.
+        agent.post.remote(stage, message).future().result()
 
     configure_logging(style="json")
     asyncio.set_event_loop_policy(None)  # Ray's uvloop cannot give a child its own process group
