@@ -40,6 +40,7 @@ class RayCluster:
         self._hidden = hidden
         self._started = []
         self.workers = {}
+        self.lost = 0
 
     def start_head(self, node_types=None):
         """With no CPUs. Given `node_types`, the real autoscaler adds such nodes."""
@@ -69,6 +70,7 @@ class RayCluster:
 
     def kill_worker(self, host):
         _kill_tree(self.workers.pop(host))
+        self.lost += 1
 
     def cached_on(self, host):
         return sorted(

@@ -126,7 +126,7 @@ async def test_a_lost_node_fails_only_the_streams_that_had_begun(connect, spec, 
         await until(lambda: service.replica_count == 2 and len(progress) == 3)
         assert any("node was lost" in reason for reason in waits)
         groups = (await runtime.report()).nodes
-        assert (sum(g.healthy for g in groups), sum(g.failed for g in groups)) == (3, 1)
+        assert (sum(g.healthy for g in groups), sum(g.failed for g in groups)) == (3, cluster.lost)
         for stage in stages:
             stage.cancel()
         await asyncio.wait(stages)
