@@ -108,7 +108,7 @@ class Ledgers:
         )
         query = query.where(vote.number > self._last_vote).order_by(vote.number).limit(CHUNK)
         rows = session.connection().execute(query).all()
-        by_board = defaultdict(list)
+        by_board: defaultdict[Any, list[Any]] = defaultdict(list)
         for row in rows:
             by_board[row[:2]].append(row)
         for board, its_rows in by_board.items():
