@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import ray
+from ray._private import ray_constants
 
 from paddock.errors import ConfigurationError, UnavailableError
 from paddock.runtimes.ray.agent import Agent
@@ -67,6 +68,8 @@ class Link:
 
     def _connect(self) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        # That handler takes SIGTERM for a crash, and aborts the server while it drains.
+        ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
         options: dict[str, Any] = {}
         if self._address is None:
             options = {"include_dashboard": False, "object_store_memory": _OWN_OBJECT_STORE_BYTES}

@@ -84,14 +84,19 @@ def _groups(state: Any, scaling: Any, node_types: dict[str, Any]) -> tuple[NodeG
         groups[request.ray_node_type_name]["pending"] += request.count
     for request in scaling.failed_instance_requests:
         groups[request.ray_node_type_name]["failed"] += request.count
+    limits = {name: kind.get("max_workers") or None for name, kind in node_types.items()}
+    for name, limit in limits.items():
+        # A launch stays pending until its last node is up, so the first ones would count twice.
+        room = max(limit - groups[name]["healthy"], 0) if limit else groups[name]["pending"]
+        groups[name]["pending"] = min(groups[name]["pending"], room)
     return tuple(
         NodeGroup(
             node_type=name,
             resources=resources.get(name, {}),
-            max_nodes=node_types.get(name, {}).get("max_workers") or None,
+            max_nodes=limits.get(name),
             **groups[name],
         )
-        for name in sorted({*groups, *node_types})
+        for name in sorted(groups)
     )
 
 
