@@ -11,6 +11,7 @@ from paddock.backends.vllm.process import Timing
 from paddock.errors import ConfigurationError, OutOfMemoryError, UnavailableError
 from paddock.runtimes.local import LocalRuntime
 from paddock.spec.deployment import EngineOptions, ReplicaSpec
+from paddock.spec.service import ServiceSpec
 from tests.support.backends import GpuMachine, build_artifact, reply_to
 from tests.support.checkpoints import VOCABULARY_SIZE
 from tests.support.processes import has_ended
@@ -89,7 +90,9 @@ async def test_a_failed_start_says_why_and_leaves_nothing(
 async def test_one_that_dies_or_stalls_later_is_replaced(artifact, machine):
     runtime = LocalRuntime(hang_seconds=3)
     try:
-        service = await runtime.deploy(ReplicaSpec(name="tiny", artifact=artifact))
+        service = await runtime.deploy(
+            ServiceSpec(replica=ReplicaSpec(name="tiny", artifact=artifact))
+        )
         expected = (await reply_to(service)).text()
         for harm in (psutil.Process.kill, psutil.Process.suspend):
             processes, restarts = family(machine), service.restarts
