@@ -50,7 +50,9 @@ class Link:
         try:
             reference = self._agent.call.remote(part, method, *arguments)
             # Shielded, because Ray fails when it completes a future that was cancelled.
-            return await asyncio.shield(asyncio.wrap_future(reference.future()))
+            answer = asyncio.wrap_future(reference.future())
+            answer.add_done_callback(lambda done: done.exception())  # even if its caller has left
+            return await asyncio.shield(answer)
         except Exception as error:  # the Ray client's own errors have no common class
             raise UnavailableError(f"Ray did not answer: {_gist(error)}.") from error
 
