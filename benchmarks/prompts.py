@@ -73,7 +73,10 @@ class Prompts:
                 max(0, length + shared + workload.question_tokens - len(prompt))
                 for length, prompt in zip(lengths, prompts, strict=True)
             ]
-        body = {"state": state, "decisions": [question.model_dump() for question in questions]}
+        body = {
+            "state": state,
+            "decisions": [question.model_dump(exclude={"debias"}) for question in questions],
+        }
         return Job(prompts, workload.new_tokens, shared_tokens=shared, decisions=body)
 
     def _new_start(self) -> int:

@@ -78,6 +78,7 @@ def test_the_typesafe_client_gets_all_three_kinds_of_answer(front, typesafe):
         'angry: {"sign": "shouting"}',
     ]
     assert [option.description for option in spam.options] == ["Yes: An advert", "No"]
+    assert (spam.debias, tone.debias) == (True, False)
 
 
 def test_the_typesafe_client_lists_models_and_reads_errors(typesafe):

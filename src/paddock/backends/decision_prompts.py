@@ -130,7 +130,8 @@ def write_question(state: str, question: str, options: Sequence[Option]) -> str:
 
 def rotations(question: Question, *, debias: bool) -> list[tuple[Option, ...]]:
     options = question.options
-    return [options[shift:] + options[:shift] for shift in range(len(options) if debias else 1)]
+    shifts = range(len(options) if debias or question.debias else 1)
+    return [options[shift:] + options[:shift] for shift in shifts]
 
 
 def _characters(question: Question) -> int:

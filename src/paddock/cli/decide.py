@@ -91,8 +91,9 @@ def _evaluate(ask: Callable[..., "Decision"], path: Path, temperature: float) ->
     quiet = not console.is_terminal
     for case in track(cases, "Deciding", console=console, transient=True, disable=quiet):
         options = {option.id: option.description for option in case.question.options}
+        ask_case = partial(ask, debias=True) if case.question.debias else ask
         try:
-            answers.append(ask(case.state, case.question.question, options))
+            answers.append(ask_case(case.state, case.question.question, options))
         except InvalidRequestError as error:
             raise type(error)(f"{path}, line {case.line}: {error}") from error
     report = evaluate(cases, answers, temperature)

@@ -104,6 +104,10 @@ class NoulQuestion(_TypedQuestion):
         criteria = self.criteria or NoulCriteria()
         return _option("yes", "Yes", criteria.true), _option("no", "No", criteria.false)
 
+    def to_question(self, name: str) -> Question:
+        # Its one probability is compared with a threshold, and models lean to what comes first.
+        return super().to_question(name).model_copy(update={"debias": True})
+
 
 TypedQuestion = Annotated[
     ChoiceQuestion | ScoreQuestion | NoulQuestion, Field(discriminator="type")

@@ -17,6 +17,7 @@ class Question(Record):
     id: str
     question: str
     options: tuple[Option, ...] = Field(min_length=MIN_OPTIONS, max_length=MAX_OPTIONS)
+    debias: bool = False  # as a request's, for this question alone
 
 
 class DecideRequest(Record):
