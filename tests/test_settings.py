@@ -30,6 +30,10 @@ def test_a_variable_can_name_the_file_and_several_models(config):
     assert (settings.port, settings.model) == (5, ("a/b", "c/d"))
 
 
+def test_the_variable_that_kubernetes_sets_for_a_service_is_no_option():
+    assert load_settings({}, {"PADDOCK_PORT": "tcp://10.96.0.7:80"}).port == 8000
+
+
 def test_paths_in_a_file_start_from_its_folder(config, tmp_path):
     settings = load_settings({}, {}, config('home = "data"\napi-key-file = "~/key"'))
     assert (settings.home, settings.api_key_file) == (tmp_path / "data", Path.home() / "key")

@@ -4,53 +4,72 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from paddock import errors
     from paddock.client import Client
     from paddock.errors import PaddockError
-    from paddock.spec.character import Conversation
+    from paddock.spec.arena import (
+        Battle,
+        Feedback,
+        FeedbackSummary,
+        Leaderboard,
+        VotedBattle,
+        VoteResult,
+    )
+    from paddock.spec.character import ChatMessage, Conversation
+    from paddock.spec.cluster import ClusterReport
     from paddock.spec.decisions import Decision
     from paddock.spec.people import KeyRecord, NewKey
+    from paddock.spec.preparation import Progress
     from paddock.spec.records import SubmissionRecord, SubmissionSummary
     from paddock.spec.replies import ChatReply, Health, ModelCard, SharedDecisions
     from paddock.spec.submission import Submission
 
+    __version__: str
+
 __all__ = [
+    "Battle",
+    "ChatMessage",
     "ChatReply",
     "Client",
+    "ClusterReport",
     "Conversation",
     "Decision",
+    "Feedback",
+    "FeedbackSummary",
     "Health",
     "KeyRecord",
+    "Leaderboard",
     "ModelCard",
     "NewKey",
     "PaddockError",
+    "Progress",
     "SharedDecisions",
     "Submission",
     "SubmissionRecord",
     "SubmissionSummary",
+    "VoteResult",
+    "VotedBattle",
+    "__version__",
+    "errors",
 ]
 
-# Imported on first use, since every command and every replica imports this file.
-_HOMES = {
-    "ChatReply": "paddock.spec.replies",
-    "Client": "paddock.client",
-    "Conversation": "paddock.spec.character",
-    "Decision": "paddock.spec.decisions",
-    "Health": "paddock.spec.replies",
-    "KeyRecord": "paddock.spec.people",
-    "ModelCard": "paddock.spec.replies",
-    "NewKey": "paddock.spec.people",
-    "PaddockError": "paddock.errors",
-    "SharedDecisions": "paddock.spec.replies",
-    "Submission": "paddock.spec.submission",
-    "SubmissionRecord": "paddock.spec.records",
-    "SubmissionSummary": "paddock.spec.records",
-}
+# Searched in turn on a name's first use, since every command and every replica imports this file.
+_HOMES = (
+    *("errors", "spec.arena", "spec.character", "spec.cluster", "spec.decisions", "spec.people"),
+    *("spec.preparation", "spec.records", "spec.replies", "spec.submission", "client"),
+)
 
+if not TYPE_CHECKING:  # or a type checker would take any misspelt name
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("paddock.installation").version()
+        if name == "errors":
+            return import_module("paddock.errors")
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := import_module(f"paddock.{home}"), name):
+                return getattr(module, name)
         raise AttributeError(f"module 'paddock' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,7 @@
 """The exception tree. An error keeps its class and code across processes and over HTTP."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 _BY_CODE: dict[str, type["PaddockError"]] = {}
 
@@ -9,8 +9,8 @@ _BY_CODE: dict[str, type["PaddockError"]] = {}
 class PaddockError(Exception):
     """A failure whose message names the cause and, where there is one, the remedy."""
 
-    code: ClassVar[str] = "internal_error"
-    status: ClassVar[int] = 500
+    code = "internal_error"
+    status = 500
 
     def __init__(self, message: str, *, param: str | None = None) -> None:
         super().__init__(message)
@@ -25,8 +25,12 @@ class PaddockError(Exception):
 
     @staticmethod
     def from_wire(data: Mapping[str, Any]) -> "PaddockError":
-        kind = _BY_CODE.get(str(data.get("code")), PaddockError)
-        return kind(str(data.get("message", "")), param=data.get("param"))
+        code = str(data.get("code") or PaddockError.code)
+        error = _BY_CODE.get(code, PaddockError)(
+            str(data.get("message", "")), param=data.get("param")
+        )
+        error.code = code  # a newer server may have codes with no class here
+        return error
 
 
 class InvalidRequestError(PaddockError):
@@ -167,6 +171,18 @@ class ArtifactError(PaddockError):
     """An artifact could not be written, or is damaged."""
 
     code = "invalid_artifact"
+
+
+class DamagedObjectError(ArtifactError):
+    """A stored folder is missing or corrupt. Fetching again will not help; storing it anew will."""
+
+    code = "damaged_object"
+
+
+class DatabaseUnavailableError(UnavailableError):
+    """The database is out of reach, or its disk is full."""
+
+    code = "database_unavailable"
 
 
 class StoreUnavailableError(UnavailableError):

@@ -109,7 +109,8 @@ def load_settings(
     given = {} if config is None else _read_config(config)
     for name in Settings.model_fields:
         variable = f"PADDOCK_{name.upper()}"
-        if text := variables.get(variable, "").strip():
+        # Kubernetes sets PADDOCK_PORT=tcp://... in every pod beside a service named paddock.
+        if (text := variables.get(variable, "").strip()) and not text.startswith("tcp://"):
             value = [part.strip() for part in text.split(",")] if name in _LISTS else text
             given[name] = _Given(value, variable)
     for name, flag in flags.items():

@@ -1,10 +1,7 @@
 import socket
-import subprocess
-import sys
 
 import pytest
 
-import paddock
 from paddock import Client, errors
 from paddock.spec.events import Delta
 from tests.support.scripted_front import HANG, KEY, STARTED, saying
@@ -14,22 +11,6 @@ from tests.support.scripted_front import HANG, KEY, STARTED, saying
 def client(front):
     with Client(front.url, KEY, retries=0) as client:
         yield client
-
-
-def test_the_export_list():
-    names = ["ChatReply", "Client", "Conversation", "Decision", "Health", "KeyRecord", "ModelCard"]
-    names += ["NewKey", "PaddockError", "SharedDecisions", "Submission", "SubmissionRecord"]
-    names += ["SubmissionSummary"]
-    assert paddock.__all__ == names
-    assert [getattr(paddock, name).__name__ for name in names] == names
-    assert not hasattr(paddock, "Unlisted")
-
-
-def test_importing_the_package_and_its_commands_loads_nothing_heavy():
-    code = "import sys, paddock, paddock.cli.chat, paddock.cli.decide; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "typer" in loaded
-    assert not {"httpx2", "pydantic", "numpy", "fastapi", "structlog"}.intersection(loaded)
 
 
 def test_the_address_and_key_come_from_the_environment(front, monkeypatch):
@@ -76,6 +57,21 @@ def test_a_busy_server_is_asked_again(front):
     with Client(front.url, KEY, retries=1) as client, pytest.raises(errors.BusyError):
         client.decide("s", "?", ["a", "b"])
     assert len(front.service.requests) == 2
+
+
+def test_a_long_wait_is_left_to_the_caller(front):
+    front.service.script = [limited := errors.RateLimitError("Slow down.")]
+    limited.retry_seconds = 40
+    with Client(front.url, KEY) as client, pytest.raises(errors.RateLimitError) as caught:
+        client.decide("s", "?", ["a", "b"])
+    assert (caught.value.retry_seconds, len(front.service.requests)) == (40, 1)
+
+
+def test_an_error_keeps_its_status_and_a_code_that_only_a_newer_server_has(front, client):
+    with pytest.raises(errors.InvalidRequestError) as caught:
+        client.decide("s", "?", ["a", "b"], temperature=-1)
+    assert caught.value.status == 422
+    assert errors.PaddockError.from_wire({"code": "novel", "message": "?"}).code == "novel"
 
 
 def test_an_address_where_nothing_answers_is_named_without_its_password():

@@ -9,8 +9,13 @@ import pytest
 
 from paddock.artifacts.bucket import Bucket
 from paddock.artifacts.index import INDEX_FILE
-from paddock.artifacts.store import DamagedObjectError, open_store
-from paddock.errors import ArtifactError, ConfigurationError, StoreUnavailableError
+from paddock.artifacts.store import open_store
+from paddock.errors import (
+    ArtifactError,
+    ConfigurationError,
+    DamagedObjectError,
+    StoreUnavailableError,
+)
 from tests.support.s3 import s3_server, s3_url  # noqa: F401
 
 FILES = {"config.json": b"{}", "empty": b"", "shards/é #1%.bin": os.urandom(17 << 20)}

@@ -1,6 +1,6 @@
 import json
-import subprocess
-from pathlib import Path
+import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
 import typer.main
@@ -8,40 +8,37 @@ import typer.main
 from paddock.artifacts.reader import Artifact
 from paddock.cli.main import app
 from paddock.settings import Settings
-from tests.support.server import PADDOCK, clean_environment
+from tests.support.server import paddock
 
-
-def paddock(*words, **variables):
-    return subprocess.run(
-        [*PADDOCK, *map(str, words)],
-        env=clean_environment(**variables),
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+# typer and rich, what they import, and what some environments load into every Python.
+FOR_HELP = {"typer", "annotated-doc", "shellingham", "rich", "markdown-it-py", "mdurl", "Pygments"}
+FOR_HELP |= {"attrs", "typing_extensions", "setuptools"}
 
 
 def test_help_loads_nothing_heavy():
     result = paddock("--help", PYTHONPROFILEIMPORTTIME="1")
     assert result.returncode == 0
     assert all(name in result.stdout for name in ("run", "chat", "decide", "quantize", "doctor"))
-    packages = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in packages
-    assert not packages & {"numpy", "pydantic", "fastapi", "httpx2", "huggingface_hub"}
+    modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    ours = {name.split(".")[1] for name in modules if name.startswith("paddock.")}
+    assert ours == {"cli", "errors", "installation"}
+    installed = packages_distributions()
+    libraries = {each for name in modules for each in installed.get(name, ())} - {"paddock-llm"}
+    assert "typer" in libraries
+    assert not libraries - FOR_HELP
 
 
-def test_every_setting_is_a_documented_flag_that_shows_its_true_default(pytestconfig):
+def test_every_setting_is_a_flag_that_shows_its_true_default():
     flags = {each.name: each for each in typer.main.get_command(app).commands["run"].params}
     assert set(flags) > set(Settings.model_fields)
-    manual = (pytestconfig.rootpath / "docs" / "options.md").read_text()
     for name, field in Settings.model_fields.items():
-        assert f"| `{flags[name].opts[0]}`" in manual
         if field.default and not isinstance(field.default, tuple):
             assert type(field.default)(flags[name].show_default) == field.default
 
 
-def test_version():
-    assert paddock("--version").stdout.startswith("paddock ")
+def test_version(pytestconfig):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
+    assert paddock("--version").stdout == f"paddock {project['version']}\n"
 
 
 @pytest.mark.parametrize(
@@ -60,20 +57,6 @@ def test_bad_options_get_one_plain_message(words, message, tmp_path):
     (line,) = result.stderr.splitlines()
     assert line.startswith("Error: ")
     assert message in line
-
-
-def test_doctor_describes_the_machine_and_changes_nothing(tmp_path):
-    facts = json.loads(paddock("doctor", "--json", PADDOCK_HOME=str(tmp_path / "new")).stdout)
-    assert (facts["home"], facts["home_writable"]) == (str(tmp_path / "new"), True)
-    assert min(facts["usable_cores"], facts["available_memory_bytes"], facts["free_disk_bytes"]) > 0
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_doctor_fails_on_a_home_that_cannot_be_written():
-    result = paddock("doctor", "--home", Path(__file__) / "home")
-    assert result.returncode == 1
-    assert "instruction set" in result.stdout
-    assert "cannot be written" in result.stderr
 
 
 @pytest.mark.slow

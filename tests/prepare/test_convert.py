@@ -156,5 +156,7 @@ def test_without_the_extra_the_message_names_it(copy, tmp_path, monkeypatch):
     save_adapter(copy, tmp_path / "adapter")
     monkeypatch.setattr(host, "has_torch", lambda: False)
     for model, cause in [(tmp_path / "adapter", "LoRA"), (save_as_pickles(copy, 2), r"\.bin")]:
-        with pytest.raises(ConfigurationError, match=rf"{cause}.*needs PyTorch.*\[torch\]"):
+        with pytest.raises(
+            ConfigurationError, match=rf"{cause}.*needs Paddock's torch extra.*\[torch\]"
+        ):
             fetch(str(model), progress=lambda _: None)

@@ -47,6 +47,18 @@ def clean_environment(**extra):
     return kept | extra
 
 
+def paddock(*words, program=PADDOCK, **variables):
+    """Runs a command that ends by itself."""
+    return subprocess.run(
+        [*map(str, program), *map(str, words)],
+        env=clean_environment(**variables),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
 @contextmanager
 def starting_server(model, *flags, home, api_key=None, env=None, program=PADDOCK):
     """Start a server and do not wait for it. Its stress check is one request, to save time.

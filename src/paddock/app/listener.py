@@ -8,6 +8,10 @@ from paddock.errors import ConfigurationError
 _BACKLOG = 2048
 
 
+class PortTakenError(ConfigurationError):
+    """Another program listens there."""
+
+
 def listen(host: str, port: int) -> socket.socket:
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
@@ -20,7 +24,8 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server(address, family=family, backlog=_BACKLOG)
     except OSError as error:
-        raise ConfigurationError(_explain(error, host, port)) from error
+        kind = PortTakenError if error.errno == errno.EADDRINUSE else ConfigurationError
+        raise kind(_explain(error, host, port)) from error
 
 
 def url_of(listener: socket.socket) -> str:

@@ -8,18 +8,12 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, ValidationError
 
 from paddock.artifacts.manifest import FileEntry
-from paddock.errors import ArtifactError
+from paddock.errors import ArtifactError, DamagedObjectError
 from paddock.spec.base import Record
 
 INDEX_FILE = ".paddock-index.json"
 MAX_FILES = 10_000
 _KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
-
-
-class DamagedObjectError(ArtifactError):
-    """A stored folder is missing or corrupt. Fetching again will not help; storing it anew will."""
-
-    code = "damaged_object"
 
 
 def _stays_inside(name: str) -> str:

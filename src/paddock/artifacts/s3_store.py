@@ -18,13 +18,12 @@ from paddock.artifacts.bucket import Bucket
 from paddock.artifacts.folder_store import FolderStore, unreported
 from paddock.artifacts.index import (
     INDEX_FILE,
-    DamagedObjectError,
     Index,
     checked_key,
     damaged_object,
     is_key,
 )
-from paddock.errors import StoreUnavailableError
+from paddock.errors import DamagedObjectError, StoreUnavailableError
 from paddock.spec.preparation import Progress, ReportProgress
 
 _PART_BYTES = 16 << 20

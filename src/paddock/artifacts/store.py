@@ -5,11 +5,8 @@ from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
 from paddock.artifacts.folder_store import FolderStore
-from paddock.artifacts.index import DamagedObjectError
 from paddock.errors import ConfigurationError
 from paddock.spec.preparation import ReportProgress
-
-__all__ = ["DamagedObjectError", "Store", "open_store"]
 
 
 class Store(Protocol):

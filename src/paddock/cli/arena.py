@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from paddock.cli.remote import AsJson, Url, connect, show, show_json
+from paddock.cli.remote import INTERRUPTED, AsJson, Url, connect, show, show_json
 from paddock.errors import ConflictError, ForbiddenError, StageError
 
 if TYPE_CHECKING:
@@ -22,8 +22,6 @@ Conversations = Annotated[
 Rubric = Annotated[
     Path | None, typer.Option("--rubric", metavar="FILE", help="What the judge should prefer.")
 ]
-
-_INTERRUPTED = 130
 
 
 def leaderboard(
@@ -64,6 +62,9 @@ def evaluate(
         order["opponents"] = ids if len(set(ids)) > 1 else []
         records = [client.evaluate(id, **order) for id in dict.fromkeys(ids)]
         records = records or _evaluate_own(client, arena, order)
+        if not wait and as_json:
+            show_json(records)
+            return
         if not wait:
             show("\n".join(record.submission_id for record in records))
             return
@@ -118,7 +119,7 @@ def _follow(client: "Client", started: "SubmissionRecord", tasks: list[str]) -> 
                     break
     except KeyboardInterrupt:
         show("\nThe server goes on with it. See: paddock leaderboard --judge", err=True)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     for stage in stages:
         if stage.status == "failed":
             raise StageError(f"The {stage.name} of {record.submission_id} failed. {stage.error}")

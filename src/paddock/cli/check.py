@@ -8,7 +8,7 @@ import typer
 
 from paddock.cli import options
 from paddock.cli.model_flags import OVERRIDE_FLAGS
-from paddock.cli.remote import show
+from paddock.cli.remote import AsJson, show
 
 
 def _print_schema(asked: bool) -> None:
@@ -22,7 +22,7 @@ def _print_schema(asked: bool) -> None:
 @options.with_flags(OVERRIDE_FLAGS)
 def check(
     file: Annotated[Path, typer.Argument(help="Paddock's YAML, or Aviary's, RayLLM's or Serve's.")],
-    as_json: options.Json = False,
+    as_json: AsJson = False,
     schema: Annotated[
         bool,
         typer.Option(

@@ -55,9 +55,8 @@ def _model_row(model: "ModelReplicas") -> tuple[object, ...]:
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """Nothing, if there are no rows."""
-    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
-    if cells:
-        widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    from paddock.cli.columns import UNKNOWN, tabulate
+
+    if cells := [[UNKNOWN if cell is None else str(cell) for cell in row] for row in rows]:
         yield ""
-        for row in (header, *cells):
-            yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        yield from tabulate(header, cells, "<" * len(header)).splitlines()

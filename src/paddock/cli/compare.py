@@ -10,7 +10,7 @@ import typer
 from paddock.cli import options
 from paddock.cli.arena import Conversations, Rubric
 from paddock.cli.fields import FIELD_FLAGS, fields_from
-from paddock.cli.remote import AsJson, show, show_json
+from paddock.cli.remote import INTERRUPTED, AsJson, show, show_json
 
 if TYPE_CHECKING:
     from paddock.arena.comparison import Comparison
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 MAX_MODELS = 16
 
-_INTERRUPTED = 130
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d*\.?\d+)\s*(h|m|s)(?:ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
 _SETTINGS = ("judge", "quantization", "backend", "max_kl", "threads", "max_context", "kv_cache_mb")
@@ -76,7 +75,7 @@ def compare(
             result = asyncio.run(run(narrator))
     except (KeyboardInterrupt, asyncio.CancelledError):
         show("\nStopped. The same command resumes from here.", err=True)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     if as_json:
         show_json(result)
     else:

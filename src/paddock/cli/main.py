@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from paddock import installation
 from paddock.cli import keys, lifecycle, submissions
 from paddock.cli.arena import evaluate, leaderboard
 from paddock.cli.chat import chat
@@ -45,9 +46,7 @@ app.add_typer(keys.app, rich_help_panel="Run a server")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from paddock.cli.doctor import installed_version
-
-        print(f"paddock {installed_version()}")
+        print(f"paddock {installation.version()}")
         raise typer.Exit
 
 
@@ -63,9 +62,17 @@ def _paddock(
 
 def main() -> None:
     try:
-        app(prog_name="paddock")
+        _run()
     except PaddockError as error:
         from paddock.telemetry import printable
 
         print(f"Error: {printable(error.message)}", file=sys.stderr)
         sys.exit(1)
+
+
+def _run() -> None:
+    try:
+        app(prog_name="paddock")
+    except ImportError:
+        installation.require_kernels()  # the likely cause, which has a remedy
+        raise

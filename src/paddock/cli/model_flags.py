@@ -1,29 +1,23 @@
 """The flags that override a model file. `model_files.overrides` applies them by their names."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING
 
-import typer
-
+from paddock.cli.options import Count, Number, Text, flag
 from paddock.cli.remote import show
 
 if TYPE_CHECKING:
     from paddock.spec.submission import Submission
 
 
-def _flag(kind: Any, metavar: str, text: str) -> Any:
-    option = typer.Option(help=text, metavar=metavar, show_default=False, rich_help_panel="Model")
-    return Annotated[kind | None, option]
-
-
 OVERRIDE_FLAGS = {
-    "model_repo": _flag(str, "MODEL", "A Hub id or a folder, in place of a model file's."),
-    "cpus": _flag(float, "N", "CPUs for each replica on a cluster."),
-    "gpus": _flag(float, "N", "GPUs that each replica must have; 0 for none."),
-    "accelerator_type": _flag(str, "TYPE", "Such as L40S, or `any`."),
-    "min_replicas": _flag(int, "N", "The fewest replicas on a cluster; 0 is allowed."),
-    "max_replicas": _flag(int, "N", "The most replicas on a cluster."),
-    "max_context": _flag(int, "TOKENS", "Prompt plus answer."),
+    "model_repo": flag(Text, "Model", "MODEL", "A Hub id or a folder, in place of a model file's."),
+    "cpus": flag(Number, "Model", "N", "CPUs for each replica on a cluster.", "--threads, or 1"),
+    "gpus": flag(Number, "Model", "N", "GPUs that each replica must have; 0 for none.", "0"),
+    "accelerator_type": flag(Text, "Model", "TYPE", "The GPUs' type, such as L40S.", "any"),
+    "min_replicas": flag(Count, "Model", "N", "The fewest on a cluster; 0 is allowed.", "1"),
+    "max_replicas": flag(Count, "Model", "N", "The most on a cluster.", "the fewest, or 1"),
+    "max_context": flag(Count, "Model", "TOKENS", "Prompt plus answer.", "by the model"),
 }
 
 

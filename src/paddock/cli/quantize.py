@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from paddock.cli import options
-
-_INTERRUPTED = 130
+from paddock.cli.remote import INTERRUPTED, AsJson
 
 
 def quantize(
@@ -21,7 +20,7 @@ def quantize(
     max_kl: options.MaxKl = None,
     threads: options.Threads = None,
     config: options.Config = None,
-    as_json: options.Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Quantize a model and report its fidelity. `paddock run DIR` serves the result."""
     import asyncio
@@ -53,4 +52,4 @@ def quantize(
             return signals.first.is_set()
 
     if asyncio.run(build_until_signal()):
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(INTERRUPTED)

@@ -8,6 +8,7 @@ import typer
 if TYPE_CHECKING:
     from paddock.client import Client
 
+INTERRUPTED = 130  # the exit status after Ctrl-C
 MAX_INPUT_BYTES = 4 * 1024 * 1024
 
 Url = Annotated[

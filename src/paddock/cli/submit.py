@@ -9,15 +9,13 @@ import typer
 from paddock.cli.fields import FIELD_FLAGS, fields_from
 from paddock.cli.model_flags import OVERRIDE_FLAGS, models_of
 from paddock.cli.options import with_flags
-from paddock.cli.remote import AsJson, Id, Url, connect, show, show_json
+from paddock.cli.remote import INTERRUPTED, AsJson, Id, Url, connect, show, show_json
 from paddock.errors import InvalidRequestError, StageError
 
 if TYPE_CHECKING:
     from paddock.client import Client
 
 Wait = Annotated[bool, typer.Option(help="Follow the pipeline, and fail if it does.")]
-
-_INTERRUPTED = 130
 
 
 @with_flags(FIELD_FLAGS | OVERRIDE_FLAGS)
@@ -80,7 +78,7 @@ def report(client: "Client", id: str, *, wait: bool, as_json: bool) -> None:
                 narrator.watch(record)
     except KeyboardInterrupt:
         show(f"\nThe server goes on with it. To stop it: paddock teardown {id}", err=True)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     record = client.submission(id)
     if as_json:
         show_json(record)

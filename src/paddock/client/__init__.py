@@ -10,8 +10,9 @@ __all__ = ["Client"]
 
 
 class Client(InferenceCalls, SubmissionCalls, ArenaCalls, KeyCalls, ClusterCalls):
-    """`url` and `api_key` default to PADDOCK_URL and PADDOCK_API_KEY.
+    """`url` and `api_key` default to PADDOCK_URL and PADDOCK_API_KEY. An empty key sends none.
 
     Failures are raised as the classes of `paddock.errors`. A busy server is asked again `retries`
-    times, a second apart. `timeout` is the longest silence to wait through, in seconds.
+    times, after the wait that it names if that is at most 10 s. `timeout` is the longest silence
+    to wait through, in seconds.
     """

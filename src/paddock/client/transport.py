@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from paddock.errors import BusyError, ConfigurationError, PaddockError, UnavailableError
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+LONGEST_RETRY_SECONDS = 10  # told to wait longer, the client leaves that to its caller
 
 _Reply = TypeVar("_Reply")
 _LOOPBACK_HOSTS = {"localhost", "127.0.0.1", "::1"}
@@ -38,10 +39,10 @@ class Transport:
     ) -> None:
         address = _parse_url(url or os.environ.get("PADDOCK_URL") or DEFAULT_URL)
         self.url = str(address.copy_with(username=None, password=None))
-        self._retries = retries
+        self._retries = max(retries, 0)
         self._http = httpx2.Client(
             base_url=address,
-            headers=_headers(api_key or os.environ.get("PADDOCK_API_KEY", "")),
+            headers=_headers(os.environ.get("PADDOCK_API_KEY", "") if api_key is None else api_key),
             timeout=httpx2.Timeout(timeout, connect=10.0),
             trust_env=address.host not in _LOOPBACK_HOSTS,  # a proxy has its own loopback
         )
@@ -53,6 +54,7 @@ class Transport:
         self.close()
 
     def close(self) -> None:
+        """Closes its connections, as the end of a `with` block does."""
         self._http.close()
 
     def _call(self, reply: type[_Reply], path: str, body: object = None, **how: Any) -> _Reply:
@@ -89,7 +91,9 @@ class Transport:
                     error = self._read_error(response)
                 if not (retries_left and isinstance(error, BusyError)):
                     raise error
-                time.sleep(1)
+                if error.retry_seconds > LONGEST_RETRY_SECONDS:
+                    raise error
+                time.sleep(error.retry_seconds)
         except httpx2.RequestError as failure:
             raise UnavailableError(
                 f"No answer from {self.url} ({str(failure) or type(failure).__name__}). Start a "
@@ -98,9 +102,13 @@ class Transport:
 
     def _read_error(self, response: httpx2.Response) -> PaddockError:
         try:
-            return PaddockError.from_wire(json.loads(response.read())["error"])
+            error = PaddockError.from_wire(json.loads(response.read())["error"])
         except (ValueError, LookupError, TypeError, AttributeError):
             return self._not_paddock(response)
+        error.status = response.status_code
+        if isinstance(error, BusyError) and (wait := response.headers.get("retry-after", "")):
+            error.retry_seconds = int(wait) if wait.isdecimal() else error.retry_seconds
+        return error
 
     def _not_paddock(self, response: httpx2.Response) -> PaddockError:
         return UnavailableError(

@@ -9,6 +9,7 @@ from sqlalchemy.exc import ArgumentError
 from sqlalchemy.orm import Session
 
 from paddock.errors import ConfigurationError
+from paddock.installation import missing_extra
 
 _WRITE_LOCK = 0x7061_6464_6F63_6B  # "paddock"
 _SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
@@ -45,9 +46,7 @@ def connect(url: URL) -> Engine:
         options = {"connect_timeout": 10, "tcp_user_timeout": 20_000}
         return create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=options)
     except ImportError:
-        raise ConfigurationError(
-            "PostgreSQL needs a driver. Install Paddock with its [postgres] extra."
-        ) from None
+        raise missing_extra("postgres", "PostgreSQL") from None
 
 
 def begin_reading(connection: Connection) -> None:

@@ -6,12 +6,10 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 from paddock.engine.machine import available_memory_bytes
-from paddock.errors import ConfigurationError
+from paddock.installation import has_extra, missing_extra
 
-_TORCH_EXTRA = ("torch", "transformers", "accelerate", "compressed_tensors", "peft")
 _QUERY = ("--query-gpu=index,uuid,name,memory.total,memory.free", "--format=csv,noheader,nounits")
 _QUERY_SECONDS = 30
 
@@ -26,15 +24,12 @@ class Gpu:
 
 
 def has_torch() -> bool:
-    return all(find_spec(module) for module in _TORCH_EXTRA)
+    return has_extra("torch")
 
 
 def require_torch(need: str) -> None:
     if not has_torch():
-        raise ConfigurationError(
-            f"{need} needs PyTorch and transformers. Install Paddock's torch extra: "
-            '`pip install ".[torch]"` in its source folder.'
-        )
+        raise missing_extra("torch", need)
 
 
 def find_vllm() -> str | None:
