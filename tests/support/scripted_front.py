@@ -148,10 +148,13 @@ class ScriptedRuntime:
     async def report(self):
         return await LocalRuntime().report()
 
-    async def _nothing(self, *_):
+    async def prune(self, keep):
+        self.kept = set(keep)
+
+    async def _nothing(self):
         pass
 
-    start = prune = close = _nothing
+    start = close = _nothing
 
 
 class _Running:
@@ -227,7 +230,7 @@ def scripted_front(*, api_key=KEY, max_queue=4, starting=False, settings=None, *
                 yield Front(url, http, platform, loop)
         finally:
             wait_until(lambda: server.started)
-            server.should_exit = True
+            loop.call_soon_threadsafe(server.stop)
             serving.result()
 
 

@@ -1,5 +1,6 @@
 """Assembles the routes and the guards into a server."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -96,8 +97,8 @@ def create_server(
     *,
     routers: Sequence[APIRouter] = (),
     gates: Sequence[Middleware] = (),
-) -> uvicorn.Server:
-    """The caller binds the socket, awaits `serve(sockets=...)` and sets `should_exit`."""
+) -> "Server":
+    """The caller binds the socket, awaits `serve(sockets=...)` and calls `stop`."""
     protocol = partial(StallAwareProtocol, stall_seconds=options.stall_seconds)
     config = uvicorn.Config(
         create_app(platform, options, routers=routers, gates=gates),
@@ -111,10 +112,25 @@ def create_server(
         timeout_keep_alive=IDLE_SECONDS,
         h11_max_incomplete_event_size=MAX_HEADER_BYTES,
     )
-    return _Server(config)
+    return Server(config)
 
 
-class _Server(uvicorn.Server):
+class Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._stopping = asyncio.Event()
+
+    def stop(self) -> None:
+        self.should_exit = True
+        self._stopping.set()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second. Once is enough to renew the Date header."""
+        while not await self.on_tick(0):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._stopping.wait()
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # signals belong to the process, which also has replicas to stop

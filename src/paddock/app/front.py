@@ -121,7 +121,7 @@ class _Front:
         await asyncio.gather(self._platform.fleet.drain(), self._platform.reconciler.stop_working())
 
     async def _stop_http(self, serving: asyncio.Task[None], signals: StopSignals) -> None:
-        self._http.should_exit = True
+        self._http.stop()
         await race(
             asyncio.shield(serving), signals.second.wait(), asyncio.sleep(LAST_WORDS_SECONDS)
         )

@@ -1,9 +1,9 @@
 """Keeps the leaderboards fitted, and retires models, apart from the requests that bring votes."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -15,6 +15,7 @@ from paddock.arena.queries import deployed_in, judge_report, ratings_of
 from paddock.arena.ratings import anchor, fit
 from paddock.arena.retirement import Contender, choose_retirements
 from paddock.db.arena import BoardRow
+from paddock.db.changes import Changes
 from paddock.db.database import Database
 from paddock.db.submissions import add_log, find, set_status
 from paddock.db.tables import AliasRow, SubmissionRow
@@ -23,9 +24,9 @@ from paddock.spec.arena import Rating, Retirement, Source
 from paddock.spec.arena_options import ArenaOptions
 from paddock.telemetry import get_logger
 
-POLL_SECONDS = 2.0  # how soon another server's votes are seen
 BUSY_SHARE = 0.2  # of the time, however fast votes come
 _MIN_REST_SECONDS = 0.05
+_RETRY_SECONDS = 2.0
 
 log = get_logger(__name__)
 
@@ -37,28 +38,26 @@ class Refits:
         self._on_retire = on_retire
         self._ledgers = Ledgers()
         self._fitted: dict[tuple[str, Source], int] = {}  # the last vote in each board's fit
-        self._woken = asyncio.Event()
+        self._changes = Changes(db)
         self._refreshing = asyncio.Lock()
 
     def wake(self) -> None:
-        self._woken.set()
+        self._changes.wake()
 
     async def run(self) -> None:
         """Until it is cancelled."""
         while True:
-            self._woken.clear()
-            began = time.monotonic()
+            began, patience = time.monotonic(), _RETRY_SECONDS
             try:
                 await self.refresh()
+                patience = math.inf
             except PaddockError as error:
                 log.error("ratings were not refitted", cause=error.message)
             except Exception as error:
                 log.error("unexpected failure", work="refit", exc_info=error)
             earned = (time.monotonic() - began) * (1 / BUSY_SHARE - 1)
             await asyncio.sleep(max(earned, _MIN_REST_SECONDS))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await self._woken.wait()
+            await self._changes.wait(patience)
 
     async def refresh(self) -> None:
         """Once it returns, every vote from before the call is in its leaderboard."""

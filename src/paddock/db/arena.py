@@ -1,6 +1,6 @@
 """The arena's tables. Users' and models' text is kept as JSON, which can hold any character."""
 
-from sqlalchemy import BigInteger, ForeignKey, UniqueConstraint
+from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
 from paddock.db.base import Base, Json, Serial
@@ -27,7 +27,13 @@ class VoteRow(Base):
     """Never changed or deleted. It repeats what a fit needs of its battle, whose row is large."""
 
     __tablename__ = "votes"
-    __table_args__ = (UniqueConstraint("battle_id", "source"),)
+    __table_args__ = (
+        UniqueConstraint("battle_id", "source"),
+        Index("ix_votes_source", "source", "number"),
+        Index("ix_votes_arena", "arena", "source", "number"),
+        Index("ix_votes_left", "left_id", "source", "number"),
+        Index("ix_votes_right", "right_id", "source", "number"),
+    )
 
     number: Mapped[int] = mapped_column(Serial, primary_key=True)  # in order of commit
     battle_id: Mapped[str] = mapped_column(ForeignKey("battles.id"))

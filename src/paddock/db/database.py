@@ -38,6 +38,7 @@ class Database:
         self._engine = engines.connect(url)
         self._writer = ThreadPoolExecutor(1, "database-writer")
         self._readers = ThreadPoolExecutor(_READERS, "database-reader")
+        self._writes = 0
 
     async def read(self, work: Callable[[Session], Result]) -> Result:
         """It waits for no writer, and no writer waits for it."""
@@ -47,8 +48,25 @@ class Database:
 
     async def write(self, work: Callable[[Session], Result]) -> Result:
         """Committed when `work` returns, and undone if it raises. No other write overlaps it."""
-        transact = partial(self._transact, engines.begin_writing, work)
+
+        def transact() -> Result:
+            result = self._transact(engines.begin_writing, work)
+            self._writes += 1
+            return result
+
         return await asyncio.shield(self._start(self._writer, transact))
+
+    async def version(self) -> object:
+        """It differs after any write, by any server, and costs far less than a read."""
+
+        def ask() -> object:
+            with self._reporting(), self._engine.connect() as connection:
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+                return connection.exec_driver_sql("SELECT pg_current_snapshot()::text").scalar()
+
+        if engines.sqlite_file(self.url):  # no other server may use the file
+            return self._writes
+        return await self._start(self._readers, ask)
 
     async def check(self) -> None:
         await self.read(lambda session: session.scalar(select(1)))

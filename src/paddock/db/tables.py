@@ -1,19 +1,29 @@
 """The platform's own tables."""
 
-from sqlalchemy import BigInteger, ColumnElement, ForeignKey
+from sqlalchemy import BigInteger, ColumnElement, ForeignKey, Index, text
 from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column
 
 from paddock.db.base import Base, Json, Serial
 
 _SUBMISSION = "submissions.id"
+_NEXT_CHANGE = text("(SELECT coalesce(max(last_change), 0) + 1 FROM submissions)")
 
 
 class SubmissionRow(Base):
     __tablename__ = "submissions"
+    __table_args__ = (
+        Index("ix_submissions_status_purpose", "status", "purpose"),
+        Index("ix_submissions_arena_status", "arena", "status"),
+        Index("ix_submissions_owner_status", "owner", "status"),
+    )
 
     id: Mapped[str] = mapped_column(primary_key=True)
     number: Mapped[int] = mapped_column(unique=True)  # in order of arrival
+    # Writers take turns, so it rises in order of commit, and a reader can ask for just the news.
+    last_change: Mapped[int] = mapped_column(
+        BigInteger, index=True, insert_default=_NEXT_CHANGE, onupdate=_NEXT_CHANGE
+    )
     slug: Mapped[str] = mapped_column(index=True)
     created: Mapped[float]
     owner: Mapped[str]
@@ -24,14 +34,15 @@ class SubmissionRow(Base):
     arena: Mapped[str | None]
     folder: Mapped[str | None]  # the full path, where `model_repo` names one on the server
     fingerprint: Mapped[str | None] = mapped_column(index=True)  # equal where the same was asked
-    reward_id: Mapped[str | None] = mapped_column(ForeignKey(_SUBMISSION))
+    reward_id: Mapped[str | None] = mapped_column(ForeignKey(_SUBMISSION), index=True)
 
-    status: Mapped[str] = mapped_column(index=True)
+    status: Mapped[str]
     history: Mapped[list[Json]]  # StatusChanges
     proven: Mapped[bool] = mapped_column(default=False)  # it has been through every stage
     pinned_by: Mapped[str | None]  # "user", or "run" until the next `paddock run`
-    upload_key: Mapped[str | None]  # these two keep their objects in the store
-    artifact_key: Mapped[str | None]
+    # These two keep their objects in the store.
+    upload_key: Mapped[str | None] = mapped_column(index=True)
+    artifact_key: Mapped[str | None] = mapped_column(index=True)
     prepared: Mapped[Json | None]  # the PreparedModel, once its artifact is stored
     replica_status: Mapped[Json | None]  # the BackendStatus of its first replica
     results: Mapped[Json] = mapped_column(default=dict)  # measured fields of its record
@@ -63,7 +74,7 @@ class StageRow(Base):
 
     submission_id: Mapped[str] = mapped_column(ForeignKey(_SUBMISSION), primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
-    position: Mapped[int]
+    position: Mapped[int] = mapped_column(index=True)
     background: Mapped[bool] = mapped_column(default=False)
     status: Mapped[str] = mapped_column(default="waiting", index=True)
     attempts: Mapped[int] = mapped_column(default=0)

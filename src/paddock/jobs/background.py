@@ -1,6 +1,5 @@
 """Work on a deployed submission that can wait: a leased row, with a cursor to resume from."""
 
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -97,17 +96,16 @@ class Background:
             if kind.automatic and session.get(StageRow, (id, kind.name)) is None:
                 _enqueue(session, id, kind.name, None)
 
-    def due(self, session: Session) -> list[tuple[str, str]]:
-        """Submission ids and kinds, in the order that they were asked for."""
+    def backlog(self, session: Session) -> list[tuple[str, str, float]]:
+        """Submission ids, kinds and earliest times, in the order that they were asked for."""
         query = (
-            select(StageRow.submission_id, StageRow.name)
+            select(StageRow.submission_id, StageRow.name, StageRow.not_before)
             .join(SubmissionRow)
             .where(StageRow.background, StageRow.status.in_(("waiting", "running")))
-            .where(StageRow.name.in_(self._kinds), StageRow.not_before <= time.time())
-            .where(SubmissionRow.status == "deployed")
+            .where(StageRow.name.in_(self._kinds), SubmissionRow.status == "deployed")
             .order_by(StageRow.position)
         )
-        return [(id, kind) for id, kind in session.execute(query)]
+        return [(id, kind, earliest) for id, kind, earliest in session.execute(query)]
 
     async def run(self, id: str, kind: str) -> None:
         site, lease = self._site, task_lease(id, kind)

@@ -1,12 +1,12 @@
 """Makes the fleet what the database says it should be."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from paddock.db.submissions import find
 from paddock.db.tables import AliasRow, SubmissionRow
 from paddock.errors import PaddockError
 from paddock.fleet.deployment import Deployment
@@ -19,9 +19,19 @@ from paddock.telemetry import get_logger
 log = get_logger(__name__)
 
 
+class _News(NamedTuple):
+    rows: Sequence[Any]  # of the submissions that have changed
+    arrivals: list[Template]
+    aliases: dict[str, str]
+
+
 class Mirror:
+    """It reads only the submissions that have changed since it last looked."""
+
     def __init__(self, site: Site) -> None:
+        self.wanted: set[str] = set()  # the submissions that may have replicas
         self._site = site
+        self._last_change = 0
         self._turn = asyncio.Lock()  # or an older reading could be applied after a newer one
 
     async def refresh(self) -> None:
@@ -46,32 +56,48 @@ class Mirror:
 
     async def _refresh(self) -> None:
         fleet = self._site.fleet
-        serving = {deployment.name for deployment in fleet.deployments()}
-        roster, deployed, arrivals = await self._site.db.read(lambda s: self._read(s, serving))
-        for id in serving - deployed:
-            fleet.remove(id)
-        for template in arrivals:
+        news = await self._site.db.read(self._read)
+        if not news.rows and news.aliases == fleet.roster.aliases:
+            return
+        for row in news.rows:
+            if row.status != "deployed" and fleet.get(row.id):
+                fleet.remove(row.id)
+        for template in news.arrivals:
             fleet.add(deployment_of(self._site, template))
-        fleet.update(roster)
+        fleet.update(_revised(fleet.roster, news))
+        self.wanted -= {row.id for row in news.rows}
+        self.wanted |= {row.id for row in news.rows if row.status in ("pending", "deployed")}
+        self._last_change = max((row.last_change for row in news.rows), default=self._last_change)
 
-    def _read(self, session: Session, serving: set[str]) -> tuple[Roster, set[str], list[Template]]:
-        table = SubmissionRow
-        rows = session.execute(
-            select(table.id, table.status, table.purpose, table.pinned_by, table.members)
-            .where(table.status != "torndown")
-            .order_by(table.number)  # a reward model is older than those that use it
-        ).all()
-        live = [row for row in rows if row.status == "deployed"]
-        roster = Roster(
-            statuses={row.id: row.status for row in rows if row.purpose is None},
-            aliases={each.name: each.submission_id for each in session.scalars(select(AliasRow))},
-            blends={row.id: row.members for row in live if row.members},
-            pinned={row.id for row in live if row.pinned_by},
-        )
-        models = [row.id for row in live if not row.members]
-        settings, store = self._site.settings, self._site.store.url
-        arrivals = [find(session, id) for id in models if id not in serving]
-        return roster, set(models), [Template.of(session, row, settings, store) for row in arrivals]
+    def _read(self, session: Session) -> _News:
+        table, site = SubmissionRow, self._site
+        is_news = table.last_change > self._last_change
+        columns = (table.id, table.status, table.purpose, table.pinned_by, table.members)
+        rows = session.execute(select(*columns, table.last_change).where(is_news)).all()
+        models = {row.id for row in rows if row.status == "deployed" and not row.members}
+        arrivals = []
+        if absent := {id for id in models if site.fleet.get(id) is None}:
+            deployed = session.scalars(select(table).where(is_news, table.status == "deployed"))
+            # A reward model is older than those that use it.
+            for row in sorted(deployed, key=lambda row: row.number):
+                if row.id in absent:
+                    arrivals.append(Template.of(session, row, site.settings, site.store.url))
+        aliases = session.execute(select(AliasRow.name, AliasRow.submission_id))
+        return _News(rows, arrivals, dict(aliases.all()))
+
+
+def _revised(roster: Roster, news: _News) -> Roster:
+    changed = {row.id for row in news.rows}
+    listed = (row for row in news.rows if row.purpose is None and row.status != "torndown")
+    live = [row for row in news.rows if row.status == "deployed"]
+    statuses = {id: status for id, status in roster.statuses.items() if id not in changed}
+    blends = {id: members for id, members in roster.blends.items() if id not in changed}
+    return Roster(
+        statuses=statuses | {row.id: row.status for row in listed},
+        aliases=news.aliases,
+        blends=blends | {row.id: row.members for row in live if row.members},
+        pinned=(roster.pinned - changed) | {row.id for row in live if row.pinned_by},
+    )
 
 
 async def load_or_log(deployment: Deployment) -> None:

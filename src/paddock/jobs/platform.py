@@ -4,11 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sqlalchemy import select
-
 from paddock.db.keys import Keys
 from paddock.db.submissions import find, status_reason
-from paddock.db.tables import SubmissionRow
 from paddock.errors import PaddockError, StageError
 from paddock.fleet.deployment import Deployment
 from paddock.jobs.arena import Arena
@@ -43,10 +40,7 @@ class Platform:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Pending submissions are resumed, and deployed ones load when they are asked for."""
-        wanted = select(SubmissionRow.id).where(SubmissionRow.status.in_(("pending", "deployed")))
-        await self.runtime.prune(await self.db.read(lambda s: s.scalars(wanted).all()))
-        await self.keys.refresh()
-        await self.reconciler.apply()
+        await self.reconciler.start()
         tasks = [asyncio.create_task(work) for work in (self.reconciler.run(), self._tidy())]
         try:
             async with self.arena.running():

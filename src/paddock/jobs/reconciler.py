@@ -1,13 +1,14 @@
 """The database says what should be running, and this makes it so. Recovery is the same path."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from paddock.db.changes import Changes
 from paddock.db.keys import Keys
 from paddock.db.leases import NotHeldError
 from paddock.db.tables import SubmissionRow
@@ -19,10 +20,10 @@ from paddock.jobs.site import Site
 from paddock.jobs.sweeper import submission_lease, sweep
 from paddock.telemetry import get_logger
 
-TICK_SECONDS = 1.0  # how soon another server's changes are seen
 CLUSTER_JOBS = 256
 _REST_SECONDS = 5.0  # after work fails for a cause that it could not record
 _IDLE_SECONDS = 30.0
+_SETTLED_SECONDS = 30.0  # between passes while nothing is written, and no work is outstanding
 
 log = get_logger(__name__)
 
@@ -34,6 +35,10 @@ class _Crew:
         self._size = size
         self._on_end = on_end
         self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return not all(task.done() for task in self._tasks.values())
 
     def assign(self, wanted: dict[str, Callable[[], Awaitable[None]]]) -> None:
         """Start what there is room for, in order, and call off what is no longer wanted."""
@@ -59,7 +64,9 @@ class Reconciler:
         self.background = Background(site, self.wake)
         self._site = site
         self._keys = keys
-        self._woken = asyncio.Event()
+        self._changes = Changes(site.db)
+        self._settled = False
+        self._inherited: set[str] = set()  # an earlier server may have left replicas of these
         # On one machine a pipeline takes every core. A cluster should see the whole backlog.
         usual_jobs = 1 if site.runtime.on_this_machine else CLUSTER_JOBS
         self._pipelines = _Crew(site.settings.max_jobs or usual_jobs, self.wake)
@@ -67,22 +74,25 @@ class Reconciler:
         self._sweeper = _Crew(1, lambda: None)
 
     def wake(self) -> None:
-        self._woken.set()
+        self._changes.wake()
 
     async def apply(self) -> None:
         """After a change to the database: it holds for requests from now on."""
         self.wake()
         await self.mirror.refresh()
 
+    async def start(self) -> None:
+        await self._keys.refresh()
+        await self.apply()
+        await self._prune(set(self.mirror.wanted))
+
     async def run(self) -> None:
         """Until it is cancelled, which leaves unfinished work for the next server."""
         try:
             while True:
-                self._woken.clear()
+                self._settled = False
                 await _survive("reconcile", self._tick)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(TICK_SECONDS):
-                        await self._woken.wait()
+                await self._changes.wait(_SETTLED_SECONDS if self._settled else 0)
         finally:
             await self.stop_working()
 
@@ -93,7 +103,7 @@ class Reconciler:
 
     async def _tick(self) -> None:
         site = self._site
-        pending, due, taken = await site.db.read(self._read)
+        pending, backlog, taken = await site.db.read(self._read)
         await self.mirror.refresh()
         await self._keys.refresh()
         self._pipelines.assign(
@@ -106,21 +116,28 @@ class Reconciler:
         self._tasks.assign(
             {
                 name: partial(self.background.run, id, kind)
-                for id, kind in due
-                if (name := task_lease(id, kind)) not in taken
+                for id, kind, earliest in backlog
+                if earliest <= time.time() and (name := task_lease(id, kind)) not in taken
             }
         )
+        self._settled = not (pending or backlog or site.fleet.leaving or self._sweeper.busy)
         self._sweeper.assign({"sweep": self._sweep})
 
-    def _read(self, session: Session) -> tuple[list[str], list[tuple[str, str]], set[str]]:
+    def _read(self, session: Session) -> tuple[list[str], list[tuple[str, str, float]], set[str]]:
         query = select(SubmissionRow.id, SubmissionRow.reward_id).filter_by(status="pending")
         rewards = dict(session.execute(query.order_by(SubmissionRow.number)).all())
         ready = [id for id, reward_id in rewards.items() if reward_id not in rewards]
-        return ready, self.background.due(session), self._site.leases.held_by_others(session)
+        return ready, self.background.backlog(session), self._site.leases.held_by_others(session)
 
     async def _sweep(self) -> None:
         await self._site.fleet.memory.trim(_IDLE_SECONDS)
         await sweep(self._site)
+        if not self._inherited <= self.mirror.wanted:  # it may have ended before it was adopted
+            await self._prune(self._inherited & self.mirror.wanted)
+
+    async def _prune(self, keep: set[str]) -> None:
+        await self._site.runtime.prune(keep)
+        self._inherited = keep
 
 
 async def _survive(name: str, work: Callable[[], Awaitable[None]]) -> None:

@@ -13,7 +13,6 @@ from paddock.spec.deployment import BackendStatus, ReplicaSpec
 
 START_SECONDS = 600.0
 BUSY_PROBE_SECONDS = 0.25
-IDLE_PROBE_SECONDS = 2.0
 
 # The engine's own threads need every core.
 REPLICA_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
@@ -79,8 +78,8 @@ class LocalReplica:
             if load.step_seconds > hang_seconds:
                 return f"hung: one step has run for more than {hang_seconds:g} s"
             if not (load.running_sequences or load.waiting_sequences or load.kv_pages_in_use):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(IDLE_PROBE_SECONDS):
+                with suppress(TimeoutError):  # a request, or its death, is noticed at once
+                    async with asyncio.timeout(hang_seconds / 4):
                         await self._activity.wait()
             await asyncio.sleep(BUSY_PROBE_SECONDS)
         return f"hung: it gave no status for {hang_seconds:g} s"

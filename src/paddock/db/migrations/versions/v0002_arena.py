@@ -44,6 +44,10 @@ def upgrade() -> None:
         _required("length_gap", sa.Double),
         sa.Column("consistent", sa.Boolean),
         sa.UniqueConstraint("battle_id", "source"),
+        sa.Index("ix_votes_source", "source", "number"),
+        sa.Index("ix_votes_arena", "arena", "source", "number"),
+        sa.Index("ix_votes_left", "left_id", "source", "number"),
+        sa.Index("ix_votes_right", "right_id", "source", "number"),
     )
     op.create_table(
         "boards",
