@@ -84,7 +84,8 @@ def test_a_request_gets_one_log_line_with_no_text_or_key(caplog):
         front.service.script = [HANG]
         with raw_http.post(front.url, "/decide", DECIDE, KEY):
             wait_until(lambda: front.service.working)
-    served, left = [record.msg for record in caplog.records if record.name.startswith("paddock")]
+    lines = [record.msg for record in caplog.records if record.name.startswith("paddock")]
+    served, left = [line for line in lines if line.get("method") == "POST"]
     assert (served["route"], served["status"]) == ("/v1/chat/completions", 200)
     assert (served["model"], served["completion_tokens"]) == ("org-model_v1", 3)
     assert left["status"] == 499

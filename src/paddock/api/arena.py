@@ -30,13 +30,19 @@ Count = Annotated[int, Query(ge=0, lt=2**63)]
 
 @router.post("/arena/battles")
 async def create_battle(body: BattleRequest, context: RequestContext) -> Battle:
-    """Two submissions answer the conversation. The vote's reply says which they were."""
+    """Start a blind battle.
+
+    Two submissions answer the conversation. The vote's reply says which they were.
+    """
     return await context.platform.arena.battles.create(body, context.caller)
 
 
 @router.post("/arena/battles/{id}/vote")
 async def vote(id: str, body: Vote, context: RequestContext) -> VoteResult:
-    """It counts once: the same vote again changes nothing, and another is refused."""
+    """Vote on a battle.
+
+    It counts once: the same vote again changes nothing, and another is refused.
+    """
     return await context.platform.arena.battles.vote(id, body, context.caller)
 
 
@@ -47,7 +53,10 @@ async def list_battles(
     arena: ArenaName | None = None,
     after: Count = 0,
 ) -> BattlePage:
-    """The battles that have a vote, oldest first."""
+    """List the battles that have a vote, oldest first.
+
+    Pass a page's `next` as `after` for the page that follows it.
+    """
     return await context.platform.db.read(
         lambda session: voted_battles(session, context.caller, source, arena, after)
     )
@@ -57,19 +66,26 @@ async def list_battles(
 async def leaderboard(
     context: RequestContext, arena: ArenaName | None = None, source: Source = "people"
 ) -> Leaderboard:
-    """People's votes and the judge's are rated apart."""
+    """Read an arena's leaderboard.
+
+    People's votes and the judge's are rated apart.
+    """
     return await context.platform.arena.leaderboard.show(arena, source)
 
 
 @router.post("/feedback/{id}")
 async def add_feedback(id: str, body: FeedbackRequest, context: RequestContext) -> Feedback:
+    """Give a submission a thumb up or down."""
     id = context.fleet.roster.aliases.get(id, id)
     return await context.platform.arena.feedback.add(id, body, context.caller)
 
 
 @router.get("/feedback/{id}")
 async def read_feedback(id: str, context: RequestContext, skip: Count = 0) -> FeedbackSummary:
-    """The counts, and for its owner or an admin the newest 100 comments after `skip`."""
+    """Read a submission's feedback.
+
+    Anyone gets the counts. Its owner and admins get the newest 100 comments after `skip`.
+    """
     id = context.fleet.roster.aliases.get(id, id)
     return await context.platform.arena.feedback.summary(id, context.caller, skip=skip)
 
@@ -79,7 +95,10 @@ async def read_feedback(id: str, context: RequestContext, skip: Count = 0) -> Fe
 async def evaluate(
     id: str, context: RequestContext, body: EvaluationOrder | None = None
 ) -> SubmissionRecord:
-    """Starts the profile, the safety score and judged battles. The record shows how they go."""
+    """Start a submission's profile, safety score and judged battles.
+
+    The record shows how they go. GET does the same when it has an `Authorization` header.
+    """
     id = context.fleet.roster.aliases.get(id, id)
     await context.platform.arena.evaluate(id, body or EvaluationOrder(), context.caller)
     return await context.platform.records.get(id)

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from paddock.api.event_stream import EventStream, event
+from paddock.api.event_stream import EventStream, event, may_stream
 from paddock.api.exchange import Exchange
 from paddock.api.routing import JsonRoute, RequestContext
 from paddock.fleet.deployment import Deployment
@@ -24,9 +24,16 @@ class Turn(Conversation):
     seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
 
 
-@router.post("/models/{id:path}/chat", response_model=ChatReply)
+@router.post(
+    "/models/{id:path}/chat",
+    response_model=ChatReply,
+    responses=may_stream('`{"text"}` events, then the `ChatReply`'),
+)
 async def chat(id: str, body: Turn, context: RequestContext) -> Response | ChatReply:
-    """The best of the model's candidates. A stream has `{"text"}` events, and then the reply."""
+    """Answer as a character, with the best of the model's candidates.
+
+    `id` may be any name that `model` takes.
+    """
     deployment = context.resolve(id)
     conversation = Conversation(**{name: getattr(body, name) for name in Conversation.model_fields})
     events = answer(deployment, conversation, body.seed, context.exchange)

@@ -38,14 +38,17 @@ class ManyQuestions(Asking):
 
 @router.post("/decide")
 async def decide(body: OneQuestion, context: RequestContext) -> Decision:
-    """The probability of each option of one question."""
+    """Give the probability of each option of one question."""
     result = await ask(context, context.resolve(body.model), body, [body.to_question()])
     return result.decisions[0]
 
 
 @router.post("/decide/shared")
 async def decide_shared(body: ManyQuestions, context: RequestContext) -> SharedDecisions:
-    """Many questions about one state, which is computed once. No question sees another."""
+    """Answer many questions about one state.
+
+    The state is computed once. No question sees another.
+    """
     check_count(context, len(body.decisions))
     deployment = context.resolve(body.model)
     # All go in one backend request, so that one that is too long is refused before any compute.

@@ -17,6 +17,16 @@ _HEADERS = (
 )
 
 
+def may_stream(events: str) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`, where `stream` turns its JSON into these events."""
+    return {
+        200: {
+            "description": f"With `stream`: {events}, and then `[DONE]` or an `ErrorBody`",
+            "content": {"text/event-stream": {}},
+        }
+    }
+
+
 def event(data: Any) -> bytes:
     return b"data: %b\n\n" % to_json(data)
 

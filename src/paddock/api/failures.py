@@ -30,9 +30,9 @@ _OPENAI_ROUTES = ("/v1/chat/", "/v1/completions", "/v1/models", "/v1/moderations
 
 
 class ErrorFields(BaseModel):
-    code: str
-    message: str
-    param: str | None
+    code: str = Field(description="For programs, such as `model_not_found` or `busy`")
+    message: str = Field(description="For people: the cause and the remedy")
+    param: str | None = Field(description="The request's field that is at fault, if one is")
     request_id: str
     type: str | None = Field(default=None, description="OpenAI's error type, on /v1 routes")
 
@@ -41,8 +41,13 @@ class ErrorBody(BaseModel):
     error: ErrorFields
 
 
+_RETRY_AFTER = {"description": "Seconds, where waiting may help", "schema": {"type": "integer"}}
 ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
-    "default": {"model": ErrorBody, "description": "An error"}
+    statuses: {"model": ErrorBody, "description": text, "headers": {"Retry-After": _RETRY_AFTER}}
+    for statuses, text in {
+        "4XX": "The request is refused",
+        "5XX": "The server, or the model, cannot answer",
+    }.items()
 }
 
 

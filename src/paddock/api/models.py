@@ -1,35 +1,51 @@
 """The model list, in OpenAI's shape and TypeSafe's at once, since both ask the same path."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import Any
+from datetime import UTC, date, datetime
+from typing import Literal
 
 from fastapi import APIRouter
 
 from paddock.api.openai.character import CHARACTER_SUFFIX
 from paddock.api.routing import RequestContext
 from paddock.fleet.deployment import Deployment
+from paddock.spec.base import Record
 from paddock.spec.replies import ModelCard
 
 router = APIRouter(tags=["OpenAI"])
 
 
+class TypeSafeCard(Record):
+    name: str
+    description: str
+    release_date: date
+
+
+class ModelList(Record):
+    object: Literal["list"] = "list"
+    data: list[ModelCard]
+    models: list[TypeSafeCard]
+
+
 @router.get("/v1/models")
-async def list_models(context: RequestContext) -> dict[str, Any]:
-    """Every name that a request may give as its `model`: ids, repos and aliases."""
+async def list_models(context: RequestContext) -> ModelList:
+    """List every name that `model` takes: ids, repos and aliases.
+
+    `data` is in OpenAI's shape, and `models` in TypeSafe's.
+    """
     fleet = context.fleet
     ids = {id: id for id in fleet.serving()}
     names = ids | fleet.given_names(context.caller) | dict(fleet.roster.aliases) | ids
     named = {name: (id, members) for name, id in names.items() if (members := fleet.members(id))}
-    return {
-        "object": "list",
-        "data": [_card(name, id, members) for name, (id, members) in named.items()],
-        "models": [_typesafe_card(name, members[0]) for name, (_, members) in named.items()],
-    }
+    return ModelList(
+        data=[_card(name, id, members) for name, (id, members) in named.items()],
+        models=[_typesafe_card(name, members[0]) for name, (_, members) in named.items()],
+    )
 
 
 @router.get("/v1/models/{model:path}")
 async def get_model(model: str, context: RequestContext) -> ModelCard:
+    """Describe the model that a name leads to."""
     name = model.removesuffix(CHARACTER_SUFFIX)
     context.resolve(name)  # or it has no member to describe
     id = context.fleet.identify(name or None, context.caller)
@@ -45,9 +61,9 @@ def _card(name: str, id: str, members: Sequence[Deployment]) -> ModelCard:
     )
 
 
-def _typesafe_card(name: str, deployment: Deployment) -> dict[str, str]:
-    return {
-        "name": name,
-        "description": f"{deployment.model_repo} ({deployment.status.info.quantization})",
-        "release_date": f"{datetime.fromtimestamp(deployment.listing.created, UTC):%Y-%m-%d}",
-    }
+def _typesafe_card(name: str, deployment: Deployment) -> TypeSafeCard:
+    return TypeSafeCard(
+        name=name,
+        description=f"{deployment.model_repo} ({deployment.status.info.quantization})",
+        release_date=datetime.fromtimestamp(deployment.listing.created, UTC).date(),
+    )

@@ -50,7 +50,10 @@ class Moderations(Record):
 
 @router.post("/v1/moderations")
 async def create_moderation(body: ModerationRequest, context: RequestContext) -> Moderations:
-    """The first call waits while the judge is fetched and checked."""
+    """Have the judge say whether texts are fit for a family audience.
+
+    The first call waits while the judge is fetched and checked.
+    """
     if (length := sum(map(len, body.input))) > MAX_CHARACTERS:
         raise InvalidRequestError(
             f"The input has {length:,} characters, and the limit is {MAX_CHARACTERS:,}. Split it.",

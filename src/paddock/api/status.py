@@ -6,6 +6,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from paddock.api.routing import RequestContext
 from paddock.errors import ModelNotFoundError, UnavailableError
 from paddock.fleet.deployment import Deployment
+from paddock.spec.base import Record
 from paddock.spec.replies import Health, ModelHealth
 
 router = APIRouter(tags=["Operations"])
@@ -13,10 +14,17 @@ router = APIRouter(tags=["Operations"])
 _GIB = 1024**3
 
 
+class Readiness(Record):
+    ready: bool
+
+
 @router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health(context: RequestContext) -> Health:
-    """The server's limits and its default model. Answers 200 whenever the server is up."""
+    """Describe the server's limits and its default model.
+
+    It answers 200 whenever the server is up.
+    """
     options, ready = context.options, context.fleet.ready
     try:
         deployment = context.fleet.resolve(None)
@@ -33,16 +41,23 @@ async def health(context: RequestContext) -> Health:
 
 @router.head("/ready", include_in_schema=False)
 @router.get("/ready")
-async def ready(context: RequestContext) -> dict[str, bool]:
-    """200 while the models serve, and 503 before and after."""
+async def ready(context: RequestContext) -> Readiness:
+    """Say whether the pinned models serve.
+
+    It answers 503 while one starts or restarts, and while the server drains.
+    """
     if not context.fleet.ready:
         raise UnavailableError("The server is starting or stopping. Its log has the progress.")
-    return {"ready": True}
+    return Readiness(ready=True)
 
 
-@router.get("/metrics", response_class=Response)
+@router.get(
+    "/metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
+)
 async def metrics(context: RequestContext) -> Response:
-    """Metrics in Prometheus's text format."""
+    """Give the metrics, in Prometheus's text format."""
     return Response(generate_latest(context.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -28,14 +28,22 @@ class Promotion(Record):
     alias: Name
 
 
+class RemovedAlias(Record):
+    removed: str
+
+
 @router.post("/models/submit")
 async def submit(body: Submission, context: RequestContext) -> Submitted:
-    """Starts the pipeline. The record shows how it goes."""
+    """Submit a model.
+
+    It starts the pipeline, and the record shows how that goes.
+    """
     return Submitted(submission_id=await context.platform.submissions.submit(body, context.caller))
 
 
 @router.post("/models/submit_blend")
 async def submit_blend(body: Blend, context: RequestContext) -> Submitted:
+    """Submit a blend of deployed models."""
     id = await context.platform.submissions.submit_blend(body, context.caller)
     return Submitted(submission_id=id)
 
@@ -43,12 +51,13 @@ async def submit_blend(body: Blend, context: RequestContext) -> Submitted:
 @router.get("/models", include_in_schema=False)
 @router.get("/models/")
 async def list_statuses(context: RequestContext) -> dict[str, Status]:
-    """Each submission's status, by id."""
+    """List each submission's status, by id."""
     return {each.submission_id: each.status for each in await list_summaries(context)}
 
 
 @router.get("/models/summaries")
 async def list_summaries(context: RequestContext) -> list[SubmissionSummary]:
+    """List the submissions, oldest first."""
     context.caller.require("developer", "list submissions")
     return await context.platform.records.summaries()
 
@@ -57,7 +66,10 @@ async def list_summaries(context: RequestContext) -> list[SubmissionSummary]:
 async def get_record(
     id: str, context: RequestContext, logs_after: Annotated[int, Query(ge=0, lt=2**63)] = 0
 ) -> SubmissionRecord:
-    """With `logs_after`, it has only the log entries after the one of that number."""
+    """Read a submission's record.
+
+    `id` may be an alias. With `logs_after`, the log starts after the entry of that number.
+    """
     context.caller.require("developer", "read a submission")
     return await _record(context, context.fleet.roster.aliases.get(id, id), logs_after)
 
@@ -66,7 +78,10 @@ async def get_record(
 async def resubmit(
     id: str, context: RequestContext, changes: Annotated[dict[str, Any] | None, Body()] = None
 ) -> Submitted:
-    """A new submission like this one. The body has the fields that differ, if any do."""
+    """Submit a model again, with changes.
+
+    The body has the fields of a `Submission` that differ, if any do.
+    """
     new_id = await context.platform.submissions.resubmit(id, changes or {}, context.caller)
     return Submitted(submission_id=new_id)
 
@@ -74,6 +89,10 @@ async def resubmit(
 @router.get("/models/{id}/deactivate", **BY_GET)
 @router.post("/models/{id}/deactivate")
 async def deactivate(id: str, context: RequestContext) -> SubmissionRecord:
+    """Stop serving a submission, and keep its files.
+
+    GET does the same when it has an `Authorization` header.
+    """
     await context.platform.lifecycle.deactivate(id, context.caller)
     return await _record(context, id)
 
@@ -81,6 +100,10 @@ async def deactivate(id: str, context: RequestContext) -> SubmissionRecord:
 @router.get("/models/{id}/redeploy", **BY_GET)
 @router.post("/models/{id}/redeploy")
 async def redeploy(id: str, context: RequestContext) -> SubmissionRecord:
+    """Bring an inactive submission back, or replace a deployed one's replicas.
+
+    GET does the same when it has an `Authorization` header.
+    """
     await context.platform.lifecycle.redeploy(id, context.caller)
     return await _record(context, id)
 
@@ -88,33 +111,49 @@ async def redeploy(id: str, context: RequestContext) -> SubmissionRecord:
 @router.get("/models/{id}/teardown", **BY_GET)
 @router.post("/models/{id}/teardown")
 async def teardown(id: str, context: RequestContext) -> SubmissionRecord:
+    """Free a submission's replicas, files and aliases for good.
+
+    Its record and votes stay. GET does the same when it has an `Authorization` header.
+    """
     await context.platform.lifecycle.teardown(id, context.caller)
     return await _record(context, id)
 
 
 @router.post("/models/{id}/pin")
 async def pin(id: str, context: RequestContext) -> SubmissionRecord:
+    """Keep a submission in memory.
+
+    It takes an admin.
+    """
     await context.platform.lifecycle.pin(id, context.caller)
     return await _record(context, id)
 
 
 @router.post("/models/{id}/unpin")
 async def unpin(id: str, context: RequestContext) -> SubmissionRecord:
+    """Let a submission be unloaded to make room.
+
+    It takes an admin.
+    """
     await context.platform.lifecycle.pin(id, context.caller, pinned=False)
     return await _record(context, id)
 
 
 @router.post("/models/{id}/promote")
 async def promote(id: str, body: Promotion, context: RequestContext) -> SubmissionRecord:
-    """Loads the model, and then points the alias at it. Requests on the old one finish there."""
+    """Point an alias at a submission.
+
+    The model is loaded first. Requests on the old one finish there.
+    """
     await context.platform.lifecycle.promote(body.alias, id, context.caller)
     return await _record(context, id)
 
 
 @router.delete("/aliases/{alias}")
-async def remove_alias(alias: str, context: RequestContext) -> dict[str, str]:
+async def remove_alias(alias: str, context: RequestContext) -> RemovedAlias:
+    """Remove an alias."""
     await context.platform.lifecycle.remove_alias(alias, context.caller)
-    return {"removed": alias}
+    return RemovedAlias(removed=alias)
 
 
 async def _record(context: Context, id: str, logs_after: int = 0) -> SubmissionRecord:

@@ -8,9 +8,6 @@ from paddock.spec.submission import Submission
 def model_file_schema() -> dict[str, Any]:
     model = Submission.model_json_schema()
     definitions = model.pop("$defs") | {"Submission": model}
-    properties = model["properties"]
-    properties |= {"hf_token": properties["hf_auth_token"], "platform": properties["backend"]}
-    definitions["RemoteModel"]["required"].remove("model")  # `model_repo` stands in for it
     one = {"$ref": "#/$defs/Submission"}
     listed = {"type": "array", "items": {"anyOf": [one, {"type": "string"}]}, "minItems": 1}
     several = {

@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, ConfigDict, Field
 
 from paddock.spec.base import Record
 from paddock.spec.character import Conversation
 from paddock.spec.judging import JudgeReport
 from paddock.spec.submission import ArenaName
+from paddock.spec.synonyms import list_synonyms
 
 MAX_COMMENT_CHARACTERS = 10_000
 MAX_CONVERSATIONS = 10_000
@@ -42,6 +43,8 @@ class Battle(Record):
 
 
 class Vote(Record):
+    model_config = ConfigDict(json_schema_extra=list_synonyms)
+
     winner: Winner = Field(validation_alias=AliasChoices("winner", "vote"))
     user_id: Name | None = None
 

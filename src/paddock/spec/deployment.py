@@ -41,9 +41,10 @@ class EngineOptions(Record):
 
 
 class RemoteModel(Record):
-    """A model on a server that speaks OpenAI's API. No dump or repr of it holds the key."""
+    """A model on a server that speaks OpenAI's API. Its key is never shown or sent back."""
 
-    model_config = ConfigDict(hide_input_in_errors=True)
+    # A submission's `model_repo` stands in for `model`.
+    model_config = ConfigDict(hide_input_in_errors=True, json_schema_extra={"required": ["url"]})
 
     url: str = Field(max_length=2048)  # the part before /chat/completions
     model: str = Field(min_length=1, max_length=1024)

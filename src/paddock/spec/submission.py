@@ -24,6 +24,7 @@ from paddock.spec.placement import Autoscaling, Resources
 from paddock.spec.preparation import Quantization
 from paddock.spec.problems import describe_problems
 from paddock.spec.prompt_format import PromptFormat
+from paddock.spec.synonyms import list_synonyms
 
 DEFAULT_REWARD_MODEL = "default"
 DEFAULT_ARENA = "default"
@@ -37,9 +38,9 @@ ArenaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 
 
 class Submission(Recipe):
-    """No dump or repr of it holds a secret."""
+    """A model, and how to serve it. Its secrets are never shown or sent back."""
 
-    model_config = ConfigDict(hide_input_in_errors=True)
+    model_config = ConfigDict(hide_input_in_errors=True, json_schema_extra=list_synonyms)
 
     model_repo: ModelRepo  # a Hub id, a folder on the server, or the name of an upload
     revision: Name | None = None

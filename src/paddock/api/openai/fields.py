@@ -3,15 +3,25 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
 from paddock.spec.base import Record
 
 _MAX_REPORTED_KEYS = 5
 
 
+def _list_harmless(schema: dict[str, Any], fields: Any) -> None:
+    schema["properties"] |= {key: {"description": "Ignored"} for key in sorted(fields.harmless)}
+    schema["properties"] |= {
+        key: {"const": value, "description": "Ignored, and refused at any other value"}
+        for key, value in fields.harmless_at.items()
+    }
+
+
 class Fields(Record):
     """A null means the field's default. A key that is no field is refused unless it is harmless."""
+
+    model_config = ConfigDict(json_schema_extra=_list_harmless)
 
     harmless: ClassVar[frozenset[str]] = frozenset()
     harmless_at: ClassVar[Mapping[str, Any]] = {}  # the one value at which a key changes nothing

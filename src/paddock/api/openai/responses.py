@@ -1,0 +1,88 @@
+"""The shapes of what `reply` sends, for the OpenAPI document. `reply` writes dicts, for speed."""
+
+from typing import Literal
+
+from paddock.spec.base import Record
+from paddock.spec.events import FinishReason
+
+
+class PromptTokensDetails(Record):
+    cached_tokens: int
+
+
+class Usage(Record):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: PromptTokensDetails
+
+
+class FunctionCall(Record):
+    name: str
+    arguments: str
+
+
+class ReplyToolCall(Record):
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
+
+
+class ReplyMessage(Record):
+    role: Literal["assistant"]
+    content: str | None
+    refusal: None
+    tool_calls: tuple[ReplyToolCall, ...] = ()
+
+
+class TopLogprob(Record):
+    token: str
+    logprob: float
+    bytes: tuple[int, ...]
+
+
+class ChosenLogprob(TopLogprob):
+    top_logprobs: tuple[TopLogprob, ...]
+
+
+class ChatLogprobs(Record):
+    content: tuple[ChosenLogprob, ...]
+    refusal: None
+
+
+class ChatChoice(Record):
+    index: int
+    message: ReplyMessage
+    logprobs: ChatLogprobs | None
+    finish_reason: FinishReason
+
+
+class TextLogprobs(Record):
+    tokens: tuple[str, ...]
+    token_logprobs: tuple[float | None, ...]
+    top_logprobs: tuple[dict[str, float] | None, ...]
+    text_offset: tuple[int, ...]
+
+
+class TextChoice(Record):
+    index: int
+    text: str
+    logprobs: TextLogprobs | None
+    finish_reason: FinishReason
+
+
+class _Envelope(Record):
+    id: str
+    created: int
+    model: str
+    usage: Usage
+
+
+class ChatCompletion(_Envelope):
+    object: Literal["chat.completion"]
+    choices: tuple[ChatChoice, ...]
+
+
+class Completion(_Envelope):
+    object: Literal["text_completion"]
+    choices: tuple[TextChoice, ...]
