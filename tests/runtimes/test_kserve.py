@@ -113,6 +113,20 @@ async def test_a_mistake_in_the_set_up_is_named(connect, spec, changes, message)
             await runtime.deploy(spec)
 
 
+async def test_a_failed_pod_of_an_earlier_service_is_not_blamed_on_this_one(harness, spec, cluster):
+    metadata = {"name": "earlier", "labels": {"serving.kserve.io/inferenceservice": "tiny-v1"}}
+    container = {"name": "main", "image": IMAGE}
+    cluster.create(f"{CORE}/pods", {"metadata": metadata, "spec": {"containers": [container]}})
+    ended = {"state": {"terminated": {"exitCode": 1}}, "imageID": "", "ready": False}
+    statuses = [container | ended | {"restartCount": 1}]
+    cluster.set_status(f"{CORE}/pods/earlier", {"containerStatuses": statuses})
+    try:
+        service = await harness.deploy(spec)
+        assert (await last_event(service, ask(max_tokens=2))).completion_tokens == 2
+    finally:
+        cluster.admin.delete(f"{CORE}/pods/earlier")
+
+
 def test_nodes_are_grouped_by_type(cluster):
     for name, ready in (("a", "True"), ("b", "True"), ("c", "Unknown")):
         labels = {"node.kubernetes.io/instance-type": "g6e"}

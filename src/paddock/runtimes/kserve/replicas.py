@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import Literal
 
@@ -36,6 +36,7 @@ class KServeReplicas(Pool):
         api: Kubernetes,
         secret: str,
         delete: Callable[[], Awaitable[None]],
+        earlier_pods: Collection[str],
     ) -> None:
         super().__init__(spec.name, spec.autoscaling.target_ongoing_requests)
         self.pods: list[Manifest] = []
@@ -44,6 +45,7 @@ class KServeReplicas(Pool):
         self._api = api
         self._secret = secret
         self._delete = delete
+        self._earlier_pods = earlier_pods
         self._service: Manifest = {}
         self._following: asyncio.Task[None] | None = None
 
@@ -111,7 +113,8 @@ class KServeReplicas(Pool):
 
     async def _look(self) -> None:
         services = await self._api.find("InferenceService", name=self._service_name)
-        self.pods = await self._api.find("Pod", {_POD_LABEL: self._service_name})
+        pods = await pods_of(self._api, self._service_name)
+        self.pods = [pod for uid, pod in pods.items() if uid not in self._earlier_pods]
         self._service = services[0] if services else {}
         settled = diagnosis.is_ready(self._service) and self.replica_count == len(self.pods)
         self.obstacle = None if settled else diagnosis.obstacle(self._service, self.pods)
@@ -154,6 +157,11 @@ class KServeReplicas(Pool):
                 # Asking an idle service would keep it from scaling to zero.
                 if self.take_peak() or self.latest_status.load.kv_pages_in_use:
                     await asyncio.wait_for(self.status(), POLL_SECONDS)
+
+
+async def pods_of(api: Kubernetes, service_name: str) -> dict[str, Manifest]:
+    pods = await api.find("Pod", {_POD_LABEL: service_name})
+    return {pod["metadata"]["uid"]: pod for pod in pods}
 
 
 def _state(pod: Manifest) -> Literal["starting", "running", "stopping"]:

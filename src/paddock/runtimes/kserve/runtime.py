@@ -11,7 +11,7 @@ from paddock.runtimes.demand import sized_for_a_cluster
 from paddock.runtimes.identity import Identity
 from paddock.runtimes.kserve.api import Kubernetes
 from paddock.runtimes.kserve.nodes import report_on
-from paddock.runtimes.kserve.replicas import KServeReplicas
+from paddock.runtimes.kserve.replicas import KServeReplicas, pods_of
 from paddock.runtimes.local import LocalRuntime
 from paddock.runtimes.manifests.inference_service import for_replicas
 from paddock.runtimes.manifests.pods import Manifest, checked_image, service_name
@@ -106,9 +106,12 @@ class KServeRuntime:
         spec = sized_for_a_cluster(spec)
         async with self._naming:  # what is being made must not look like a leftover
             adopted = await self._adopt(spec)
+            # A deleted service's pods linger, with the label that the new one's will have.
+            earlier = {} if adopted else await pods_of(self._api, service_name(spec.name))
             name = adopted or await self._create(spec)
         secret, delete = self._identity.secret(name), partial(self._delete, name)
-        replicas = self._held[name] = KServeReplicas(name, spec, self._api, secret, delete)
+        replicas = KServeReplicas(name, spec, self._api, secret, delete, set(earlier))
+        self._held[name] = replicas
         try:
             await replicas.wait_until_ready(on_change(waiting))
         except BaseException as error:
