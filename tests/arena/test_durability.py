@@ -37,7 +37,9 @@ def test_two_servers_share_battles_and_a_leaderboard(postgres):
             one.admin.vote(id, "left")
             one.vote_for("a")
         wait_until(lambda: two.admin.leaderboard().num_votes == 10)
-        assert one.board().rows == two.board().rows
+        # Each server sums the votes in the order that it learned of them.
+        expected = [pytest.approx(row.model_dump()) for row in two.board().rows]
+        assert [row.model_dump() for row in one.board().rows] == expected
 
 
 @pytest.mark.slow
