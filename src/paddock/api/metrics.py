@@ -2,7 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -21,7 +27,7 @@ _TOTALS = {
 }
 
 _READINGS: tuple[tuple[str, str, Callable[[Deployment], int]], ...] = (
-    ("loaded", "1 while the model is in memory", lambda d: int(d.loaded)),
+    ("loaded", "1 in memory, 0 while requests wait for it to load", lambda d: int(d.loaded)),
     ("queue_requests", "Requests running or waiting", lambda d: d.in_flight),
     ("queue_limit", "The most requests that may run or wait", lambda d: d.max_queue),
     ("running_sequences", "Sequences being computed", lambda d: d.status.load.running_sequences),
@@ -38,6 +44,9 @@ _READINGS: tuple[tuple[str, str, Callable[[Deployment], int]], ...] = (
 
 class Metrics:
     def __init__(self, fleet: Fleet) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._fleet = fleet
+        self._models = {""}  # those that have series
         self.registry = CollectorRegistry()
         self.registry.register(_FleetCollector(fleet))
         ProcessCollector(registry=self.registry)
@@ -50,6 +59,9 @@ class Metrics:
 
     def record(self, route: str, status: int, exchange: Exchange) -> None:
         model = exchange.model or ""
+        if model not in self._models:
+            self._forget_departed()
+            self._models.add(model)
         self._requests.labels(route, model, status, exchange.error or "").inc()
         if status == 200:  # instant refusals would make an overloaded server look fast
             self._duration.labels(route, model).observe(exchange.seconds)
@@ -58,6 +70,18 @@ class Metrics:
         if model:
             for name, counter in self._totals.items():
                 counter.labels(model).inc(getattr(exchange, name))
+
+    def _forget_departed(self) -> None:
+        """Or every submission that there has ever been would keep its series."""
+        for model in [each for each in self._models if each and not self._fleet.get(each)]:
+            self._models.remove(model)
+            for metric in (
+                self._requests,
+                self._duration,
+                self._first_token,
+                *self._totals.values(),
+            ):
+                metric.remove_by_labels({"model": model})
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"paddock_{name}", text, labels, registry=self.registry)
@@ -74,9 +98,13 @@ class _FleetCollector(Collector):
         self._fleet = fleet
 
     def collect(self) -> Iterator[Metric]:
+        deployments = self._fleet.deployments()
+        yield GaugeMetricFamily("paddock_deployed_models", "Loaded or not", len(deployments))
+        # Thousands may be deployed, and those that are not in memory have nothing to tell.
+        active = [each for each in deployments if each.loaded or each.in_flight]
         for name, text, read in _READINGS:
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             family = kind(f"paddock_{name}", text, labels=["model"])
-            for deployment in self._fleet.deployments():
+            for deployment in active:
                 family.add_metric([deployment.name], read(deployment))
             yield family
