@@ -20,6 +20,7 @@ from paddock.cli.manifest import manifest
 from paddock.cli.quantize import quantize
 from paddock.cli.rate import rate
 from paddock.cli.run import run, serve
+from paddock.cli.storage import backup, disk, restore
 from paddock.cli.submit import blend, resubmit, submit
 from paddock.errors import PaddockError
 
@@ -31,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _GROUPS: dict[str, Sequence[Callable[..., None]]] = {
-    "Run a server": (run, serve, cluster),
+    "Run a server": (run, serve, cluster, disk, backup, restore),
     "Ask a model": (chat, decide),
     "Submissions": (submit, resubmit, blend, *submissions.COMMANDS),
     "Lifecycle": lifecycle.COMMANDS,

@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,19 +41,30 @@ class Database:
 
     async def read(self, work: Callable[[Session], Result]) -> Result:
         """It waits for no writer, and no writer waits for it."""
-        return await self._start(
-            self._readers, partial(self._transact, engines.begin_reading, work)
-        )
+
+        def transact() -> Result:
+            with self.reading() as session:
+                return work(session)
+
+        return await self._start(self._readers, transact)
 
     async def write(self, work: Callable[[Session], Result]) -> Result:
         """Committed when `work` returns, and undone if it raises. No other write overlaps it."""
 
         def transact() -> Result:
-            result = self._transact(engines.begin_writing, work)
+            with self.writing() as session:
+                result = work(session)
             self._writes += 1
             return result
 
         return await asyncio.shield(self._start(self._writer, transact))
+
+    def reading(self) -> AbstractContextManager[Session]:
+        """`read`, for a caller that may block."""
+        return self._transaction(engines.begin_reading)
+
+    def writing(self) -> AbstractContextManager[Session]:
+        return self._transaction(engines.begin_writing)
 
     async def version(self) -> object:
         """It differs after any write, by any server, and costs far less than a read."""
@@ -72,17 +82,7 @@ class Database:
         await self.read(lambda session: session.scalar(select(1)))
 
     async def migrate(self) -> None:
-        try:
-            await self.write(_upgrade)
-        except CommandError as error:
-            raise ConfigurationError(
-                f"The database was last used by a newer Paddock ({error}). Upgrade this one."
-            ) from error
-        except ProgrammingError as error:
-            raise ConfigurationError(
-                f"Cannot create Paddock's tables: {_cause(error)}. Give --database-url an empty "
-                "database that its user owns."
-            ) from error
+        await self.write(upgrade)
 
     async def erase_deleted(self) -> None:
         """SQLite zeroes deleted rows in its file, but its write-ahead log still holds them."""
@@ -105,16 +105,15 @@ class Database:
         except RuntimeError:  # closed
             raise DatabaseUnavailableError("The server is stopping.") from None
 
-    def _transact(
-        self, begin: Callable[[Connection], None], work: Callable[[Session], Result]
-    ) -> Result:
+    @contextmanager
+    def _transaction(self, begin: Callable[[Connection], None]) -> Iterator[Session]:
         with (
             self._reporting(),
             Session(self._engine, expire_on_commit=False) as session,
             session.begin(),
         ):
             begin(session.connection())
-            return work(session)
+            yield session
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -129,10 +128,20 @@ class Database:
             ) from error
 
 
-def _upgrade(session: Session) -> None:
+def upgrade(session: Session, revision: str = "heads") -> None:
     config = Config(attributes={"connection": session.connection()})
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, "heads")
+    try:
+        command.upgrade(config, revision)
+    except CommandError as error:
+        raise ConfigurationError(
+            f"The database was last used by a newer Paddock ({error}). Upgrade this one."
+        ) from error
+    except ProgrammingError as error:
+        raise ConfigurationError(
+            f"Cannot create Paddock's tables: {_cause(error)}. Give --database-url an empty "
+            "database that its user owns."
+        ) from error
 
 
 def _cause(error: DatabaseError) -> str:

@@ -3,14 +3,17 @@
 import asyncio
 import fcntl
 import itertools
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from typing import TextIO
+
+from sqlalchemy import URL, inspect
 
 from paddock.db.database import Database
 from paddock.db.engines import parse_url, sqlite_file
 from paddock.db.leases import Leases
+from paddock.db.tables import SubmissionRow
 from paddock.errors import ConfigurationError
 
 
@@ -40,6 +43,22 @@ async def open_database(
         renewing = asyncio.create_task(leases.keep_renewing())
         stack.callback(renewing.cancel)
         yield db, leases
+
+
+@contextmanager
+def existing_database(url: URL) -> Iterator[Database]:
+    """For a command that reads it, beside a running server or not. Nothing is migrated."""
+    file = sqlite_file(url)
+    with closing(Database(url)) as db:
+        if is_ours := file is None or file.is_file():
+            with db.reading() as session:
+                is_ours = inspect(session.connection()).has_table(SubmissionRow.__tablename__)
+        if not is_ours:
+            raise ConfigurationError(
+                f"No Paddock server has used {file or 'that database'}. Give the --home, --config "
+                "or --database-url that the server has."
+            )
+        yield db
 
 
 def _only_seat(file: Path) -> TextIO:

@@ -1,0 +1,113 @@
+"""`paddock disk`, `backup` and `restore`. They read the server's files, and send it no request."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from paddock.cli import options
+from paddock.cli.remote import AsJson, show, show_json
+from paddock.errors import DamagedObjectError
+
+if TYPE_CHECKING:
+    from paddock.app.backup import Copied
+    from paddock.app.disk import Item
+
+_STATE_FLAGS = {
+    name: options.SERVER_FLAGS[name] for name in ("home", "database_url", "artifact_url", "config")
+}
+_SHOWN = 30
+_NAMED = 3
+
+
+@options.with_flags(_STATE_FLAGS)
+def disk(
+    context: typer.Context,
+    clean: Annotated[
+        bool,
+        typer.Option(
+            "--clean",
+            help="Delete what is spare: Hub downloads that have been quantized, and this "
+            "machine's copies of S3 artifacts that no deployed model uses.",
+        ),
+    ] = False,
+    as_json: AsJson = False,
+    **_: object,
+) -> None:
+    """Show what takes the disk and the store, and which submissions need it."""
+    from paddock.app.disk import survey
+    from paddock.cli.progress import format_bytes
+
+    settings = options.settings_from(context)
+    items = survey(settings)
+    if clean:
+        for item in items:
+            if item.remove is not None:
+                item.remove()
+        freed = sum(item.nbytes for item in items if item.remove)
+        show(f"Freed {format_bytes(freed)}.", err=as_json)
+        items = survey(settings)
+    if as_json:
+        fields = ("kind", "name", "place", "nbytes", "submissions")
+        show_json([{f: getattr(i, f) for f in fields} | {"spare": bool(i.remove)} for i in items])
+    else:
+        show(_describe(items))
+
+
+@options.with_flags(_STATE_FLAGS)
+def backup(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    **_: object,
+) -> None:
+    """Copy the database and the artifacts into a folder. The server may be running."""
+    from paddock.app.backup import back_up
+
+    _report("Backed up", back_up(options.settings_from(context), folder.absolute(), show))
+
+
+@options.with_flags(_STATE_FLAGS)
+def restore(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made by `paddock backup`.")],
+    **_: object,
+) -> None:
+    """Copy a backup into a new home, or into an empty database and a store, of any kind."""
+    from paddock.app import backup
+
+    _report("Restored", backup.restore(options.settings_from(context), folder.absolute(), show))
+
+
+def _report(done: str, copied: "Copied") -> None:
+    counts = {"submissions": copied.rows["submissions"], "votes": copied.rows.get("votes", 0)}
+    counts |= {"keys": copied.rows["api_keys"], "artifacts and uploads": copied.folders}
+    show(f"{done}: " + "; ".join(f"{name} {count:,}" for name, count in counts.items()))
+    if copied.damaged:
+        raise DamagedObjectError(
+            f"All else was copied, but the files of {', '.join(copied.damaged)} are missing or "
+            "damaged. Check --artifact-url. If it is right, submit those models again."
+        )
+
+
+def _describe(items: list["Item"]) -> str:
+    from paddock.cli.columns import tabulate
+    from paddock.cli.progress import format_bytes
+
+    totals: dict[tuple[str, str], int] = {}
+    for item in items:
+        totals[item.kind, item.place] = totals.get((item.kind, item.place), 0) + item.nbytes
+    sums = [(kind, format_bytes(nbytes), place) for (kind, place), nbytes in totals.items()]
+    largest = [(i.kind, format_bytes(i.nbytes), i.name, _needed_by(i)) for i in items[:_SHOWN]]
+    spare = format_bytes(sum(item.nbytes for item in items if item.remove))
+    parts = (
+        tabulate(("", "total", "in"), sums, "<><"),
+        tabulate(("", "size", "name", "needed by"), largest, "<><<"),
+        f"`paddock disk --clean` frees {spare}. An artifact goes with its last `paddock teardown`.",
+    )
+    return "\n\n".join(parts)
+
+
+def _needed_by(item: "Item") -> str:
+    named = [f"{id} ({status})" for id, status in item.submissions.items()]
+    more = f" and {len(named) - _NAMED:,} more" if len(named) > _NAMED else ""
+    return "nothing: spare" if item.remove else ", ".join(named[:_NAMED]) + more
