@@ -127,6 +127,25 @@ def test_a_teardown_makes_room_in_the_quota(person):
     assert dan.resubmit(id) == "dan-model_v2"
 
 
+def test_a_quota_bounds_what_a_developer_may_take_of_a_cluster(front, person, monkeypatch):
+    ivy, large = person("ivy", max_cpus=10, max_gpus=4), {"autoscaling": {"max_replicas": 4}}
+    ivy.teardown(ivy.submit("ivy/model", resources={"cpus": 99}))  # one machine shares its cores
+    monkeypatch.setattr(front.platform.runtime, "on_this_machine", False)
+    id = ivy.submit("ivy/model", resources={"gpus": 1}, **large)
+    for fields, named in (
+        ({"resources": {"gpus": 0.5}}, "0.5 GPUs, ivy's other submissions take 4"),
+        ({"resources": {"cpus": 0}, "autoscaling": {"min_replicas": 7}}, "7 CPUs"),
+        ({"resources": {"memory_mb": 200_000}, **large}, "800,000 MiB"),
+    ):
+        with pytest.raises(errors.QuotaError, match=named):
+            ivy.submit("ivy/model", **fields)
+    ivy.deactivate(id)
+    with pytest.raises(errors.QuotaError, match="GPUs"):
+        ivy.resubmit(id)
+    ivy.teardown(id)
+    ivy.teardown(ivy.resubmit(id))
+
+
 def test_a_rate_limit_binds_one_key_and_says_when_to_come_back(front, admin):
     with http_client(front.url, admin.create_key("eve", requests_per_minute=3).key) as http:
         responses = [http.get("/v1/models") for _ in range(5)]

@@ -23,6 +23,11 @@ def create(
     max_concurrent: Annotated[int | None, _limit("Requests in progress.", "no limit")] = None,
     max_submissions: Annotated[int | None, _limit("A developer's submissions.", "8")] = None,
     max_upload_mb: Annotated[int | None, _limit("A developer's uploads, in MiB.", "65536")] = None,
+    max_cpus: Annotated[int | None, _limit("A developer's CPUs on a cluster.", "64")] = None,
+    max_gpus: Annotated[int | None, _limit("A developer's GPUs on a cluster.", "8")] = None,
+    max_memory_mb: Annotated[
+        int | None, _limit("A developer's memory on a cluster, in MiB.", "524288")
+    ] = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
@@ -35,6 +40,9 @@ def create(
             max_concurrent=max_concurrent,
             max_submissions=max_submissions,
             max_upload_mb=max_upload_mb,
+            max_cpus=max_cpus,
+            max_gpus=max_gpus,
+            max_memory_mb=max_memory_mb,
         )
     if as_json:
         show_json(made)

@@ -14,6 +14,9 @@ class KeyCalls(Transport):
         max_concurrent: int | None = None,
         max_submissions: int | None = None,
         max_upload_mb: int | None = None,
+        max_cpus: int | None = None,
+        max_gpus: int | None = None,
+        max_memory_mb: int | None = None,
     ) -> NewKey:
         """The key cannot be read again. A limit of None is the server's default."""
         limits = {
@@ -21,6 +24,9 @@ class KeyCalls(Transport):
             "max_concurrent": max_concurrent,
             "max_submissions": max_submissions,
             "max_upload_mb": max_upload_mb,
+            "max_cpus": max_cpus,
+            "max_gpus": max_gpus,
+            "max_memory_mb": max_memory_mb,
         }
         given = {name: limit for name, limit in limits.items() if limit is not None}
         return self._call(NewKey, "/keys", {"user": user, "role": role, **given})

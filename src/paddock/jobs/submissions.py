@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from paddock.db import submissions as rows
 from paddock.db.tables import SecretRow, StageRow, StoredRow, SubmissionRow
-from paddock.errors import ConflictError, QuotaError
+from paddock.errors import ConflictError
 from paddock.fleet.names import is_hub_id
 from paddock.jobs.fingerprint import fingerprint, folder_of, reward_model_of
 from paddock.jobs.pipeline import REWARD, STAGES
+from paddock.jobs.quotas import check_cluster_quota, check_submission_quota
 from paddock.jobs.reconciler import Reconciler
 from paddock.jobs.site import Site
 from paddock.jobs.storing import STORING_STAGES
@@ -99,6 +100,8 @@ class Submissions:
         like: SubmissionRow | None = None,
     ) -> SubmissionRow:
         check_submission_quota(session, caller)
+        if not self._site.runtime.on_this_machine:
+            check_cluster_quota(session, caller, submission, self._site.settings.threads)
         folder = folder_of(submission)
         row = _new_row(
             submission,
@@ -160,16 +163,6 @@ def _check_reach(submission: Submission, caller: Caller) -> None:
         caller.require("admin", "name a path on the server, rather than a Hub id or an upload")
     if submission.reward_model != DEFAULT_REWARD_MODEL and not is_hub_id(submission.reward_model):
         caller.require("admin", "name a path on the server as the reward model")
-
-
-def check_submission_quota(session: Session, caller: Caller) -> None:
-    own = (SubmissionRow.owner == caller.user) & SubmissionRow.listed
-    count = session.scalar(select(func.count()).where(own, SubmissionRow.status.in_(rows.ALIVE)))
-    if not caller.is_admin and (count or 0) >= caller.max_submissions:
-        raise QuotaError(
-            f"{caller.user} has {count} submissions, and may have {caller.max_submissions}. "
-            "Free one with `paddock teardown`, or ask the operator for a larger quota."
-        )
 
 
 def _claim(session: Session, key: str, caller: Caller) -> str:

@@ -14,8 +14,8 @@ from sqlalchemy.orm import Session
 from paddock.db.tables import StoredRow
 from paddock.errors import BodyTooLargeError, InvalidRequestError, QuotaError
 from paddock.fleet.memory import MIB
+from paddock.jobs.quotas import check_submission_quota
 from paddock.jobs.site import Site
-from paddock.jobs.submissions import check_submission_quota
 from paddock.jobs.sweeper import stored_lease
 from paddock.spec.people import Caller
 from paddock.spec.uploads import FILE_NAME, MAX_FILES

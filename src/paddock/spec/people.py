@@ -22,6 +22,10 @@ class KeyGrant(Record):
     # The quotas bind developers alone.
     max_submissions: int = Field(default=8, ge=0, le=100_000)  # all but failed and torn down
     max_upload_mb: int = Field(default=65_536, ge=0, le=1 << 24)  # waiting to be quantized
+    # On a cluster, of all those submissions together, each at its most replicas:
+    max_cpus: int = Field(default=64, ge=0, le=1 << 24)
+    max_gpus: int = Field(default=8, ge=0, le=1 << 24)
+    max_memory_mb: int = Field(default=524_288, ge=0, le=1 << 40)
 
 
 class Caller(KeyGrant):
