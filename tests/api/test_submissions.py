@@ -226,5 +226,5 @@ def test_polling_wakes_no_model(front):
     for path in ("/v1/models", "/models/org-model_v1", "/ready"):
         assert front.http.get(path).status_code == 200
     assert front.http.get("/health").json()["model"]["loaded"] is False
-    assert 'paddock_loaded{model="org-model_v1"} 0' in front.http.get("/metrics").text
+    assert 'paddock_loaded{model="org-model_v1"}' not in front.http.get("/metrics").text
     assert not front.deployment.loaded

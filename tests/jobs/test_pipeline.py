@@ -172,7 +172,7 @@ async def test_a_reward_model_is_shared_unlisted_and_freed_after_its_last_user(p
     for id in ids:
         assert (await outcome(platform, id)).reward_submission_id == "reward-org-taste_v1"
     assert len(taste.requests) == 1 + 2 * 2  # its warm-up, and each stress check
-    assert [each.submission_id for each in await platform.records.summaries()] == ids
+    assert list(await platform.catalog.statuses()) == ids
     await platform.lifecycle.teardown(ids[0])
     with pytest.raises(ConflictError, match="reward model of b-b_v1"):
         await platform.lifecycle.teardown("reward-org-taste_v1")

@@ -59,7 +59,7 @@ def row(index):
 def test_the_leaderboard_sorts_filters_and_pages(front, monkeypatch, query, expected):
     known = {"arena": "default", "arenas": ("default", "b"), "source": "people", "num_votes": 9}
     rows = [row(index) for index in range(1, 61)]
-    board = Leaderboard(**known, fitted_at=None, length_effect=None, rows=rows)
+    board = Leaderboard(**known, fitted_at=None, length_effect=None, rows=rows, total=60)
     monkeypatch.setattr(front.platform.arena.leaderboard, "show", answering(board))
     page = front.http.get(f"/ui?{query}").raise_for_status().text
     shown = re.findall(r'class="name" href="/ui/models/m(\d+)_v1"', page)

@@ -1,11 +1,9 @@
 """Battles, votes, feedback, the leaderboard and evaluations."""
 
-from typing import Annotated
-
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 
 from paddock.api.routing import JsonRoute, RequestContext
-from paddock.api.submissions import BY_GET
+from paddock.api.submissions import BY_GET, Count, Limit
 from paddock.arena.queries import voted_battles
 from paddock.spec.arena import (
     Battle,
@@ -20,12 +18,11 @@ from paddock.spec.arena import (
     Vote,
     VoteResult,
 )
+from paddock.spec.paging import PAGE_SIZE
 from paddock.spec.records import SubmissionRecord
 from paddock.spec.submission import ArenaName
 
 router = APIRouter(tags=["Arena"], route_class=JsonRoute)
-
-Count = Annotated[int, Query(ge=0, lt=2**63)]
 
 
 @router.post("/arena/battles")
@@ -64,13 +61,18 @@ async def list_battles(
 
 @router.get("/leaderboard")
 async def leaderboard(
-    context: RequestContext, arena: ArenaName | None = None, source: Source = "people"
+    context: RequestContext,
+    arena: ArenaName | None = None,
+    source: Source = "people",
+    skip: Count = 0,
+    limit: Limit = PAGE_SIZE,
 ) -> Leaderboard:
     """Read an arena's leaderboard.
 
     People's votes and the judge's are rated apart.
     """
-    return await context.platform.arena.leaderboard.show(arena, source)
+    board = await context.platform.arena.leaderboard.show(arena, source)
+    return board.model_copy(update={"rows": board.rows[skip : skip + limit]})
 
 
 @router.post("/feedback/{id}")

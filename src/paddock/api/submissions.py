@@ -7,11 +7,15 @@ from fastapi import APIRouter, Body, Depends, Query, Request
 from paddock.api.routing import Context, JsonRoute, RequestContext
 from paddock.errors import MethodNotAllowedError
 from paddock.spec.base import Record
-from paddock.spec.records import Status, SubmissionRecord, SubmissionSummary
+from paddock.spec.paging import MAX_PAGE_SIZE, PAGE_SIZE
+from paddock.spec.records import Status, SubmissionPage, SubmissionRecord
 from paddock.spec.replies import Submitted
 from paddock.spec.submission import Blend, Name, Submission
 
 router = APIRouter(tags=["Submissions"], route_class=JsonRoute)
+
+Count = Annotated[int, Query(ge=0, lt=2**63)]
+Limit = Annotated[int, Query(ge=0, le=MAX_PAGE_SIZE)]
 
 
 async def _not_a_link(request: Request) -> None:
@@ -52,20 +56,28 @@ async def submit_blend(body: Blend, context: RequestContext) -> Submitted:
 @router.get("/models/")
 async def list_statuses(context: RequestContext) -> dict[str, Status]:
     """List each submission's status, by id."""
-    return {each.submission_id: each.status for each in await list_summaries(context)}
+    context.caller.require("developer", "list submissions")
+    return await context.platform.catalog.statuses()
 
 
 @router.get("/models/summaries")
-async def list_summaries(context: RequestContext) -> list[SubmissionSummary]:
-    """List the submissions, oldest first."""
+async def list_summaries(
+    context: RequestContext,
+    status: Annotated[tuple[Status, ...], Query()] = (),
+    search: Annotated[str, Query(max_length=1024)] = "",
+    skip: Count = 0,
+    limit: Limit = PAGE_SIZE,
+) -> SubmissionPage:
+    """List the submissions, newest first.
+
+    `status` may be repeated. `search` is looked for in the id, the name, the repo and the owner.
+    """
     context.caller.require("developer", "list submissions")
-    return await context.platform.records.summaries()
+    return await context.platform.catalog.page(status, search, skip=skip, limit=limit)
 
 
 @router.get("/models/{id}")
-async def get_record(
-    id: str, context: RequestContext, logs_after: Annotated[int, Query(ge=0, lt=2**63)] = 0
-) -> SubmissionRecord:
+async def get_record(id: str, context: RequestContext, logs_after: Count = 0) -> SubmissionRecord:
     """Read a submission's record.
 
     `id` may be an alias. With `logs_after`, the log starts after the entry of that number.

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterable
 
-from sqlalchemy import ColumnElement, and_, exists, func, or_, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import ColumnElement, Select, and_, exists, func, select, union_all
+from sqlalchemy.orm import Session, aliased, load_only
 
 from paddock.arena.votes import length_gap
 from paddock.db.arena import BattleRow, BoardRow, VoteRow
@@ -17,8 +17,11 @@ PAGE_SIZE = 200
 
 
 def deployed_in(session: Session, arena: str) -> list[SubmissionRow]:
-    query = select(SubmissionRow).filter_by(arena=arena, status="deployed")
-    return list(session.scalars(query.where(SubmissionRow.listed).order_by(SubmissionRow.number)))
+    """With only the columns that decide who plays and who retires."""
+    table = SubmissionRow
+    query = select(table).options(load_only(table.members, table.pinned_by, table.results))
+    query = query.filter_by(arena=arena, status="deployed").where(table.listed)
+    return list(session.scalars(query.order_by(table.number)))
 
 
 def ratings_of(
@@ -27,6 +30,11 @@ def ratings_of(
     """From the latest fit. A submission with no votes has none."""
     stored = board.ratings if (board := session.get(BoardRow, (arena, source))) else {}
     return {id: Rating(**stored[id]) for id in (stored if ids is None else ids) if id in stored}
+
+
+def rating_of(session: Session, arena: str, source: Source, id: str) -> Rating | None:
+    stored = session.scalar(select(BoardRow.ratings[id]).filter_by(arena=arena, source=source))
+    return Rating(**stored) if stored else None
 
 
 def add_vote(
@@ -67,10 +75,8 @@ def awaiting_second_opinion(session: Session, id: str, limit: int) -> list[str]:
     """The submission's latest battles in which a person chose a winner, and the judge has not."""
     other = aliased(VoteRow)
     judged = exists().where(other.battle_id == VoteRow.battle_id, other.source == "judge")
-    query = (
-        select(VoteRow.battle_id)
-        .where(VoteRow.source == "people", VoteRow.winner != "tie", ~judged)
-        .where(or_(VoteRow.left_id == id, VoteRow.right_id == id))
+    query = select(VoteRow.battle_id).where(
+        _played_by([id], "people"), VoteRow.winner != "tie", ~judged
     )
     return list(session.scalars(query.order_by(VoteRow.number.desc()).limit(limit)))
 
@@ -113,12 +119,12 @@ def voted_battles(
     """An admin gets them all, and a developer those that their own submissions played."""
     caller.require("developer", "export battles")
     query = select(VoteRow, BattleRow).join(BattleRow)
-    query = query.where(VoteRow.source == source, VoteRow.number > after)
-    if arena is not None:
-        query = query.where(VoteRow.arena == arena)
-    if not caller.is_admin:
+    if caller.is_admin:
+        query = query.where(VoteRow.source == source, VoteRow.number > after)
+        query = query.where(VoteRow.arena == arena) if arena else query
+    else:
         own = select(SubmissionRow.id).filter_by(owner=caller.user)
-        query = query.where(or_(VoteRow.left_id.in_(own), VoteRow.right_id.in_(own)))
+        query = query.where(_played_by(own.filter_by(arena=arena) if arena else own, source, after))
     rows = session.execute(query.order_by(VoteRow.number).limit(PAGE_SIZE)).all()
     battles = (
         {
@@ -140,3 +146,11 @@ def voted_battles(
         battles=tuple(map(VotedBattle.model_validate, battles)),
         next=rows[-1][0].number if len(rows) == PAGE_SIZE else None,
     )
+
+
+def _played_by(ids: list[str] | Select[str], source: Source, after: int = 0) -> ColumnElement[bool]:
+    """Each side is asked apart, so that its index is used and no other model's vote is read."""
+    vote = aliased(VoteRow)
+    numbers = select(vote.number).where(vote.source == source, vote.number > after)
+    sides = (numbers.where(side.in_(ids)) for side in (vote.left_id, vote.right_id))
+    return VoteRow.number.in_(union_all(*sides))

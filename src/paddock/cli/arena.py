@@ -25,11 +25,15 @@ Rubric = Annotated[
 
 
 def leaderboard(
-    arena: Arena = None, by_judge: ByJudge = False, url: Url = None, as_json: AsJson = False
+    arena: Arena = None,
+    by_judge: ByJudge = False,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="Show the first N rows.")] = 100,
+    url: Url = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show the ratings, from people's votes or from the judge's."""
     with connect(url) as client:
-        board = client.leaderboard(arena, source="judge" if by_judge else "people")
+        board = client.leaderboard(arena, source="judge" if by_judge else "people", limit=limit)
     _show_board(board, as_json)
 
 

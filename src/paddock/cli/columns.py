@@ -53,6 +53,8 @@ def describe_leaderboard(board: Leaderboard) -> str:
         return f"Nothing is deployed in the arena {board.arena}. Add models with `paddock submit`."
     header = ("#", "Submission", "Rating", "95% interval", "Battles", "Won", "Safety", "")
     parts = [tabulate(header, [_cells(row) for row in board.rows], "><>>>>><")]
+    if board.total > len(board.rows):
+        parts.append(f"\nThese are {len(board.rows):,} of {board.total:,}. --limit shows more.")
     if not board.num_votes:
         how = "`paddock evaluate`" if board.source == "judge" else "the battle page, or the API"
         parts.append(f"\nThere are no votes yet. They come from {how}.")

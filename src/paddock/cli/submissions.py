@@ -1,7 +1,7 @@
 """`paddock list`, `show` and `logs`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
@@ -29,16 +29,27 @@ _FACTS = (
 
 def list_(
     everything: Annotated[bool, typer.Option("--all", help="Include the torn down.")] = False,
+    search: Annotated[
+        str, typer.Option(metavar="TEXT", help="In the id, the name, the repo or the owner.")
+    ] = "",
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="Show the newest N.")] = 100,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """List the submissions."""
     from paddock.cli.columns import tabulate
+    from paddock.spec.records import Status
 
+    statuses = [each for each in get_args(Status) if everything or each != "torndown"]
     with connect(url) as client:
-        found = [each for each in client.submissions() if everything or each.status != "torndown"]
+        found = client.submissions(statuses=statuses, search=search, limit=limit + 1)
+    if len(found) > limit:
+        found = found[-limit:]
+        remote.show(f"These are the newest {limit:,}. --limit shows more.", err=True)
     if as_json:
         return show_json(found)
+    if search and not found:
+        return remote.show("No submission matches.", err=True)
     if not found:
         return remote.show(
             "There are no submissions. Make one with `paddock submit MODEL`.", err=True

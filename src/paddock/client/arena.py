@@ -13,12 +13,14 @@ from paddock.spec.arena import (
     Feedback,
     FeedbackSummary,
     Leaderboard,
+    LeaderboardRow,
     Source,
     VotedBattle,
     VoteResult,
     Winner,
 )
 from paddock.spec.character import Conversation
+from paddock.spec.paging import windows
 from paddock.spec.records import SubmissionRecord
 
 
@@ -52,8 +54,18 @@ class ArenaCalls(Transport):
             yield from page.battles
             after = page.next
 
-    def leaderboard(self, arena: str | None = None, *, source: Source = "people") -> Leaderboard:
-        return self._call(Leaderboard, f"/leaderboard?{_query(arena=arena, source=source)}")
+    def leaderboard(
+        self, arena: str | None = None, *, source: Source = "people", limit: int | None = None
+    ) -> Leaderboard:
+        """With every row, or the first `limit`."""
+        rows: dict[str, LeaderboardRow] = {}  # a refit may move one from page to page
+        for window in windows(limit):
+            query = _query(arena=arena, source=source, **window)
+            page = self._call(Leaderboard, f"/leaderboard?{query}")
+            rows |= {row.submission_id: row for row in page.rows}
+            if window["skip"] + window["limit"] >= page.total:
+                break
+        return page.model_copy(update={"rows": tuple(rows.values())})
 
     def give_feedback(
         self,

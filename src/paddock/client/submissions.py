@@ -1,14 +1,16 @@
 """The client's calls that submit models and look after them."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from paddock.client.transport import Transport, segment
 from paddock.errors import RateLimitError, StageError, UnavailableError
+from paddock.spec.paging import windows
 from paddock.spec.preparation import Progress, ReportProgress
-from paddock.spec.records import SubmissionRecord, SubmissionSummary
+from paddock.spec.records import Status, SubmissionPage, SubmissionRecord, SubmissionSummary
 from paddock.spec.replies import Submitted
 from paddock.spec.submission import Submission
 from paddock.spec.uploads import Archive, Upload, files_to_serve
@@ -48,8 +50,18 @@ class SubmissionCalls(Transport):
         """A new submission like `id`, with the same weights unless `changes` names others."""
         return self._call(Submitted, f"/models/{segment(id)}/resubmit", changes).submission_id
 
-    def submissions(self) -> list[SubmissionSummary]:
-        return self._call(list[SubmissionSummary], "/models/summaries")
+    def submissions(
+        self, *, statuses: Collection[Status] = (), search: str = "", limit: int | None = None
+    ) -> list[SubmissionSummary]:
+        """Oldest first. `limit` keeps the newest. `search` looks in names and owners."""
+        found: dict[str, SubmissionSummary] = {}  # a new one pushes another onto the next page
+        for window in windows(limit):
+            query = urlencode({"status": list(statuses), "search": search, **window}, doseq=True)
+            page = self._call(SubmissionPage, f"/models/summaries?{query}")
+            found |= {each.submission_id: each for each in page.submissions}
+            if window["skip"] + window["limit"] >= page.total:
+                break
+        return list(reversed(found.values()))
 
     def submission(self, id: str, *, logs_after: int = 0) -> SubmissionRecord:
         return self._call(SubmissionRecord, f"/models/{segment(id)}?logs_after={logs_after:d}")

@@ -37,6 +37,8 @@ def insert(session: Session, row: SubmissionRow, name: str, *, keep_end: bool = 
     while session.get(SubmissionRow, id := submission_id(name, version, keep_end=keep_end)):
         version += 1
     row.id, row.status = id, "pending"
+    names = (id, row.spec["model_name"], row.spec.get("model_repo"), row.owner)
+    row.search_text = "\n".join(map(searchable, filter(None, names)))
     session.add(row)
     session.flush()
 
@@ -78,6 +80,11 @@ def stages_of(session: Session, id: str) -> list[StageRow]:
 
 def secret(session: Session, id: str, name: str) -> str | None:
     return session.scalar(select(SecretRow.value).filter_by(submission_id=id, name=name))
+
+
+def searchable(text: str) -> str:
+    """The case is folded here, since SQLite would fold ASCII alone."""
+    return clean(text).casefold()
 
 
 def clean(text: str) -> str:

@@ -27,6 +27,7 @@ class SubmissionRow(Base):
     slug: Mapped[str] = mapped_column(index=True)
     created: Mapped[float]
     owner: Mapped[str]
+    search_text: Mapped[str] = mapped_column(default="")  # its names and its owner's
     internal: Mapped[bool]  # an admin submitted it
     purpose: Mapped[str | None]  # such as "reward": the platform runs it for its own use
     spec: Mapped[Json]  # the Submission or the Blend, without secrets

@@ -1,40 +1,55 @@
 """Puts the latest fit beside the submissions' records. Reading it never waits for a refit."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from paddock.arena.feedback import thumbs
 from paddock.arena.queries import ratings_of
 from paddock.arena.standing import standing
-from paddock.db.arena import BoardRow
+from paddock.db.arena import BoardRow, FeedbackRow
 from paddock.db.database import Database
 from paddock.db.tables import SubmissionRow
 from paddock.errors import RouteNotFoundError
 from paddock.jobs.records import fields_of
-from paddock.spec.arena import Leaderboard, Source
+from paddock.spec.arena import Leaderboard, LeaderboardRow, Source
+from paddock.spec.arena_options import RULE_FIELDS
 from paddock.spec.submission import DEFAULT_ARENA
 
-_UNMEASURED = dict.fromkeys(
-    (
-        *("family_friendly_score", "family_friendly_standard_error", "model_size"),
-        *("best_of", "max_input_tokens", "max_output_tokens"),
-    )
-)
+_NEEDED = (*LeaderboardRow.model_fields, *RULE_FIELDS, "latencies")
+_CHUNK = 500  # submissions read at once
 
 
 class Leaderboards:
+    """A board is kept until something on it may have changed, and so is each submission's part."""
+
     def __init__(self, db: Database, rules: Sequence[str]) -> None:
         self._db = db
         self._rules = rules
+        self._boards: dict[tuple[str, Source], tuple[object, Leaderboard]] = {}
+        self._fields: dict[str, tuple[int, dict[str, Any]]] = {}  # with the row's `last_change`
+        self._turn = asyncio.Lock()  # so that a crowd builds a board once, on one thread
 
     async def show(self, arena: str | None = None, source: Source = "people") -> Leaderboard:
         """It has the deployed submissions, and every other that has votes."""
-        return await self._db.read(lambda s: self._read(s, arena or DEFAULT_ARENA, source))
+        async with self._turn:
+            return await self._db.read(lambda s: self._read(s, arena or DEFAULT_ARENA, source))
 
     def _read(self, session: Session, arena: str, source: Source) -> Leaderboard:
+        marks = (
+            select(BoardRow.fitted).filter_by(arena=arena, source=source),
+            select(func.max(SubmissionRow.last_change)),
+            select(func.max(FeedbackRow.number)),
+        )
+        now = session.execute(select(*(each.scalar_subquery() for each in marks))).one()
+        if (kept := self._boards.get((arena, source))) is None or kept[0] != now:
+            kept = self._boards[arena, source] = now, self._build(session, arena, source)
+        return kept[1]
+
+    def _build(self, session: Session, arena: str, source: Source) -> Leaderboard:
         named = session.scalars(select(SubmissionRow.arena).distinct())
         arenas = sorted({DEFAULT_ARENA, *filter(None, named)})
         if arena not in arenas:
@@ -43,14 +58,22 @@ class Leaderboards:
             )
         board = session.get(BoardRow, (arena, source))
         ratings, counts = ratings_of(session, arena, source), thumbs(session)
-        query = select(SubmissionRow).filter_by(arena=arena).order_by(SubmissionRow.number)
+        table = SubmissionRow
+        query = select(table.id, table.status, table.last_change).filter_by(arena=arena)
+        changes = {
+            id: change
+            for id, status, change in session.execute(query.order_by(table.number))
+            if status == "deployed" or id in ratings
+        }
+        self._read_changed(session, changes)
         rows = []
-        for row in session.scalars(query):
-            if row.status == "deployed" or row.id in ratings:
-                fields = _UNMEASURED | fields_of(row, aliases=[])
-                fields["thumbs_up"] = counts.get((row.id, True), 0)
-                fields["thumbs_down"] = counts.get((row.id, False), 0)
-                rows.append(fields | standing(fields, ratings.get(row.id), self._rules))
+        for id in changes:
+            _, fields = self._fields[id]
+            feedback = {
+                "thumbs_up": counts.get((id, True), 0),
+                "thumbs_down": counts.get((id, False), 0),
+            }
+            rows.append(fields | feedback | standing(fields, ratings.get(id), self._rules))
         rows.sort(key=lambda row: (not _is_ranked(row), -(row["celo_rating"] or -1e9)))
         for rank, fields in enumerate(rows, start=1):
             fields["rank"] = rank if _is_ranked(fields) else None
@@ -62,10 +85,20 @@ class Leaderboards:
             "fitted_at": board and board.fitted,
             "length_effect": board and board.length_effect,
             "rows": rows,
+            "total": len(rows),
             "judge": board and board.judge_report,
             "would_retire": board.would_retire if board else (),
         }
         return Leaderboard.model_validate(whole, extra="ignore")
+
+    def _read_changed(self, session: Session, changes: dict[str, int]) -> None:
+        known = self._fields
+        stale = [id for id, change in changes.items() if id not in known or known[id][0] != change]
+        for start in range(0, len(stale), _CHUNK):
+            query = select(SubmissionRow).where(SubmissionRow.id.in_(stale[start : start + _CHUNK]))
+            for row in session.scalars(query):
+                fields = fields_of(row, aliases=[])
+                known[row.id] = row.last_change, {name: fields.get(name) for name in _NEEDED}
 
 
 def _is_ranked(fields: dict[str, Any]) -> bool:

@@ -9,6 +9,7 @@ from paddock.db.submissions import find, status_reason
 from paddock.errors import PaddockError, StageError
 from paddock.fleet.deployment import Deployment
 from paddock.jobs.arena import Arena
+from paddock.jobs.catalog import Catalog
 from paddock.jobs.lifecycle import Lifecycle
 from paddock.jobs.profile import PROFILE
 from paddock.jobs.reconciler import Reconciler
@@ -30,6 +31,7 @@ class Platform:
         self.fleet, self.runtime = site.fleet, site.runtime
         self.keys = Keys(site.db)
         self.records = Records(site.db, site.settings.eligibility)
+        self.catalog = Catalog(site.db)
         self.reconciler = Reconciler(site, self.keys)
         self.submissions = Submissions(site, self.reconciler)
         self.lifecycle = Lifecycle(site, self.reconciler)

@@ -9,13 +9,13 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from paddock.arena.queries import ratings_of
+from paddock.arena.queries import rating_of
 from paddock.arena.standing import standing
 from paddock.db.database import Database
 from paddock.db.submissions import find, stages_of, status_reason
 from paddock.db.tables import AliasRow, LogRow, StageRow, SubmissionRow
 from paddock.spec.deployment import BackendStatus
-from paddock.spec.records import SubmissionRecord, SubmissionSummary
+from paddock.spec.records import SubmissionRecord
 from paddock.spec.submission import Submission
 
 MAX_LOG_ENTRIES = 2000  # the newest, in one record
@@ -31,23 +31,10 @@ class Records:
     async def get(self, id: str, *, logs_after: int = 0) -> SubmissionRecord:
         return await self._db.read(lambda s: _record(s, find(s, id), self._rules, logs_after))
 
-    async def summaries(self) -> list[SubmissionSummary]:
-        """Of the listed submissions, oldest first."""
-
-        def read(session: Session) -> list[SubmissionSummary]:
-            aliases = _aliases(session)
-            query = select(SubmissionRow).where(SubmissionRow.listed).order_by(SubmissionRow.number)
-            return [
-                SubmissionSummary.model_validate(_summary(row, aliases.get(row.id, [])))
-                for row in session.scalars(query)
-            ]
-
-        return await self._db.read(read)
-
 
 def fields_of(row: SubmissionRow, aliases: list[str]) -> dict[str, Any]:
     """The fields of its record that its own row gives."""
-    fields = row.spec | _summary(row, aliases) | row.results
+    fields = row.spec | summary_of(row, aliases) | row.results
     return fields if row.members else fields | _model_fields(row)
 
 
@@ -56,9 +43,9 @@ def _record(
 ) -> SubmissionRecord:
     newer = select(LogRow).where(LogRow.submission_id == row.id, LogRow.number > logs_after)
     logs = session.scalars(newer.order_by(LogRow.number.desc()).limit(MAX_LOG_ENTRIES)).all()
-    fields = fields_of(row, _aliases(session).get(row.id, []))
+    fields = fields_of(row, aliases_of(session, [row.id]).get(row.id, []))
     if row.arena is not None:
-        rating = ratings_of(session, row.arena, "people", [row.id]).get(row.id)
+        rating = rating_of(session, row.arena, "people", row.id)
         fields |= standing(fields, rating, rules)
     fields |= {
         "is_internal_developer": row.internal,
@@ -82,7 +69,7 @@ def model_size(parameters: int) -> str:
     return f"{rounded / scale:g}{unit}"
 
 
-def _summary(row: SubmissionRow, aliases: list[str]) -> dict[str, Any]:
+def summary_of(row: SubmissionRow, aliases: list[str]) -> dict[str, Any]:
     return {
         "submission_id": row.id,
         "developer_uid": row.owner,
@@ -123,8 +110,9 @@ def _stage(row: StageRow) -> dict[str, Any]:
     return vars(row) | {"seconds": seconds}
 
 
-def _aliases(session: Session) -> dict[str, list[str]]:
+def aliases_of(session: Session, ids: Sequence[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for alias in session.scalars(select(AliasRow).order_by(AliasRow.name)):
+    query = select(AliasRow).where(AliasRow.submission_id.in_(ids)).order_by(AliasRow.name)
+    for alias in session.scalars(query):
         found.setdefault(alias.submission_id, []).append(alias.name)
     return found

@@ -163,5 +163,6 @@ class Leaderboard(Record):
     fitted_at: datetime | None
     length_effect: float | None  # Elo for a reply twice as long, where length is controlled for
     rows: tuple[LeaderboardRow, ...]  # the ranked ones first
+    total: int  # rows on all pages
     judge: JudgeReport | None = None
     would_retire: tuple[Retirement, ...] = ()  # in a dry run

@@ -84,6 +84,11 @@ class SubmissionSummary(Record):
     aliases: tuple[str, ...]
 
 
+class SubmissionPage(Record):
+    submissions: tuple[SubmissionSummary, ...]  # the newest first
+    total: int  # on all pages
+
+
 class SubmissionRecord(SubmissionSummary):
     """What has not been measured is None. A blend has no model, so most of its fields are None."""
 

@@ -1,5 +1,6 @@
 """The list of submissions, one submission's page, and the form that makes one."""
 
+from functools import partial
 from typing import get_args
 
 from fastapi import APIRouter, Request, Response
@@ -11,7 +12,6 @@ from paddock.spec.preparation import Quantization
 from paddock.spec.records import Status, SubmissionRecord
 from paddock.web.charts import profile_plots, stress_plots
 from paddock.web.figures import flatten
-from paddock.web.ordering import is_found
 from paddock.web.paging import Paging
 from paddock.web.rendering import render
 
@@ -24,22 +24,16 @@ router = APIRouter()
 @router.get("/models")
 async def models(request: Request, context: RequestContext) -> Response:
     context.caller.require("developer", "list submissions")
-    query, summaries = request.query_params, await context.platform.records.summaries()
-    found = [
-        each
-        for each in reversed(summaries)
-        if query.get("status", "") in ("", each.status)
-        and is_found(
-            query, each.submission_id, each.display_name, each.model_repo, each.developer_uid
-        )
-    ]
-    paging = Paging.asked(query, len(found))
+    query, catalog = request.query_params, context.platform.catalog
+    statuses = [each for each in get_args(Status) if each == query.get("status")]
+    find = partial(catalog.page, statuses, query.get("q", ""))
+    paging = Paging.asked(query, (await find(limit=0)).total)
     return render(
         request,
         "models",
         context.caller,
-        has_any=bool(summaries),
-        rows=found[paging.start : paging.end],
+        has_any=paging.total or (await catalog.page(limit=0)).total,
+        rows=(await find(skip=paging.start, limit=paging.size)).submissions,
         paging=paging,
         statuses=get_args(Status),
     )

@@ -27,6 +27,7 @@ def upgrade() -> None:
         _required("slug", sa.Text, index=True),
         _required("created", sa.Double),
         _required("owner", sa.Text),
+        _required("search_text", sa.Text),
         _required("internal", sa.Boolean),
         sa.Column("purpose", sa.Text),
         _required("spec", sa.JSON),
