@@ -32,7 +32,7 @@ def choose_layout(
     codec: TextCodec, formatter: Formatter | None, *, opens_reply: bool = True
 ) -> FormatterLayout | ChatLayout:
     if formatter is not None or not codec.has_chat_template:
-        return FormatterLayout(formatter or Formatter())
+        return FormatterLayout(formatter or Formatter(), codec.tokenizer.literals.join)
     template = codec.template
     # A reply of a few dozen tokens has no room to think aloud first.
     options = {"enable_thinking": False, "add_generation_prompt": opens_reply}

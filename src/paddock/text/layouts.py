@@ -7,6 +7,7 @@ from typing import Protocol
 
 from paddock.spec.character import DEFAULT_BOT_NAME, Formatter
 from paddock.spec.requests import Message
+from paddock.text.pieces import Join, fill
 from paddock.text.script import Line, Script
 
 _OPENING = "Hello."  # for a template that insists that the user speaks first
@@ -29,6 +30,7 @@ class Layout(Protocol):
 @dataclass(frozen=True)
 class FormatterLayout:
     formatter: Formatter
+    join: Join = "".join
     tokens_around_line = 0
 
     @property
@@ -36,19 +38,19 @@ class FormatterLayout:
         return self.formatter.truncate_by_message
 
     def write(self, script: Script) -> str:
-        formatter, parts = self.formatter, []
+        formatter, pieces = self.formatter, []
         if script.memory is not None:
-            parts.append(_fill(formatter.memory_template, script, memory=script.memory))
+            pieces += _fill(formatter.memory_template, script, memory=script.memory)
         if script.prompt is not None:
-            parts.append(_fill(formatter.prompt_template, script, prompt=script.prompt))
-        history = "".join(self.write_line(script, line) for line in script.lines)
-        parts.append(history[script.skipped_characters :])
-        parts.append(_fill(formatter.response_template, script))
-        return "".join(parts)
+            pieces += _fill(formatter.prompt_template, script, prompt=script.prompt)
+        for number, line in enumerate(script.lines):
+            skipped = 0 if number else script.skipped_characters
+            pieces.append(self.write_line(script, line)[skipped:])
+        return self.join([*pieces, *_fill(formatter.response_template, script)])
 
     def write_line(self, script: Script, line: Line) -> str:
         template = self.formatter.user_template if line.from_user else self.formatter.bot_template
-        return _fill(template, script, message=line.text)
+        return self.join(_fill(template, script, message=line.text))
 
     @property
     def before_reply(self) -> str:
@@ -86,6 +88,5 @@ class ChatLayout:
         return (Message(role="system", content=system), *turns) if system else tuple(turns)
 
 
-def _fill(template: str, script: Script, **own: str) -> str:
-    # `Formatter` has checked that the placeholders are plain names.
-    return template.format(bot_name=script.bot_name, user_name=script.user_name, **own)
+def _fill(template: str, script: Script, **own: str) -> list[str]:
+    return fill(template, bot_name=script.bot_name, user_name=script.user_name, **own)

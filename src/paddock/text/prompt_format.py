@@ -6,10 +6,11 @@ from paddock.spec.prompt_format import PromptFormat
 from paddock.spec.requests import ChatPrompt
 from paddock.text import conversation
 from paddock.text.checks import check_nesting
+from paddock.text.pieces import Join, fill
 
 
 def write_messages(
-    form: PromptFormat, prompt: ChatPrompt, quote: Callable[[str], str] = str
+    form: PromptFormat, prompt: ChatPrompt, quote: Callable[[str], str] = str, join: Join = "".join
 ) -> str:
     """`quote` is applied to all that the caller wrote, so that it stays text."""
     turns = conversation.spelled_out_turns(prompt.messages)
@@ -25,7 +26,7 @@ def write_messages(
         return text.strip() if form.strip_whitespace else text
 
     is_shown = system or form.add_system_tags_even_if_message_is_empty
-    system = form.system.format(instruction=trimmed(system)) if is_shown else ""
+    system = join(fill(form.system, instruction=trimmed(system))) if is_shown else ""
     parts = [form.bos]
     has_place = "{system}" in form.user and any(turn["role"] == "user" for turn in turns)
     if not (form.system_in_user and has_place):
@@ -34,8 +35,8 @@ def write_messages(
     for turn in turns:
         instruction = quote(trimmed(turn["content"]))
         if turn["role"] == "user":
-            parts.append(form.user.format(instruction=instruction, system=system))
+            parts += fill(form.user, instruction=instruction, system=system)
             system = ""
         else:
-            parts.append(form.assistant.format(instruction=instruction))
-    return "".join([*parts, form.trailing_assistant])
+            parts += fill(form.assistant, instruction=instruction)
+    return join([*parts, form.trailing_assistant])

@@ -20,13 +20,13 @@ _CHARACTERS_PER_TOKEN = 16  # far more than any prose has
 
 def encode_replies(codec: TextCodec, request: ClassifyRequest, limit: int) -> list[list[int]]:
     """All are cut at the same place, so they are judged alike and share their beginning."""
-    tokenizer = codec.tokenizer
+    tokenizer, literals = codec.tokenizer, codec.tokenizer.literals
     layout = choose_layout(codec, request.formatter, opens_reply=False)
-    script = _recent(Script.of(request.conversation, tokenizer.literals.mark), limit)
+    script = _recent(Script.of(request.conversation, literals.mark), limit)
     before, after = _around_reply(layout, script)
     before_ids = tokenizer.encode(before)
     encoder = SplicingEncoder(tokenizer, before, before_ids)
-    texts = (before + tokenizer.literals.mark(reply) + after for reply in request.replies)
+    texts = (literals.join([before, literals.mark(reply), after]) for reply in request.replies)
     inputs = [encoder.encode(text) for text in texts]
 
     start, closing = codec.start_ids, codec.closing_ids

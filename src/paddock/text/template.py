@@ -49,8 +49,11 @@ class ChatTemplate:
         for tool in prompt.tools:
             check_nesting(tool.parameters, "A tool's schema")
         source, variables = self._arrange(prompt)
+        variables = self._marked(variables | prompt.template_options)
+        for turn in variables["messages"]:  # some templates put nothing between two of them
+            turn["content"] = self._literals.seal(turn["content"])
         try:
-            return self._render(source, self._marked(variables | prompt.template_options))
+            return self._render(source, variables)
         except TemplateError as error:
             raise TemplateError(self._literals.unmark(error.message), param=error.param) from None
 
