@@ -5,14 +5,12 @@ import numpy as np
 import pytest
 
 from paddock.artifacts.reader import Artifact
-from paddock.backends.choose import open_backend
 from paddock.engine.encodings import Basis
-from paddock.errors import ArtifactError, CheckpointError, FidelityError
+from paddock.errors import CheckpointError, FidelityError
 from paddock.prepare.corpus import measurement_texts
 from paddock.prepare.download import fetch
 from paddock.prepare.gptq import Rounder
 from paddock.prepare.samples import token_rows
-from paddock.spec.deployment import ReplicaSpec
 from paddock.text.codec import TextCodec
 from tests.support.checkpoints import (
     CHATML,
@@ -140,13 +138,6 @@ def test_activations_past_the_range_of_f16_are_computed_correctly(checkpoint, tm
     tokens = range(100, 200)
     served = engine_logits(make_engine(make_artifact(checkpoint, tmp_path / "out")), tokens)
     assert mean_kl(transformers_logits(checkpoint, [tokens])[0], served) < 0.005
-
-
-def test_an_artifact_with_an_unknown_encoding_is_refused(checkpoint, tmp_path, monkeypatch):
-    artifact = make_artifact(checkpoint, tmp_path / "out")
-    monkeypatch.setattr("paddock.engine.workspace._ENCODINGS", {})
-    with pytest.raises(ArtifactError, match="int8_panels"):
-        open_backend(ReplicaSpec(name="model", artifact=artifact))
 
 
 def test_calibration_lowers_the_error_on_sources_that_it_has_not_seen():

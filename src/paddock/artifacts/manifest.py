@@ -20,8 +20,10 @@ WEIGHTS_FILE = "weights.bin"
 CONFIG_FILE = "config.json"
 ALIGNMENT = 64  # a cache line, and the widest vector load
 MAX_MANIFEST_BYTES = 32 * 2**20
+MAX_PARAMETERS = 10**14
 
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=255)]
+_Word = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
 Shape = Annotated[tuple[Annotated[int, Field(ge=1)], ...], Field(max_length=8)]
 
 
@@ -29,9 +31,9 @@ class ArtifactInfo(Record):
     """Where an artifact came from, and how close it is to that."""
 
     source: str
-    revision: str
-    architecture: str
-    parameters: int
+    revision: _Word
+    architecture: _Word
+    parameters: int = Field(ge=1, le=MAX_PARAMETERS)
     backend: ArtifactBackend = "native"  # for the others, the files are a Hugging Face checkpoint
     quantization: StoredQuantization
     quantizer_version: int

@@ -1,7 +1,6 @@
 """Opens an artifact by mapping it, so that replicas share its pages and start at once."""
 
 import hashlib
-import json
 import mmap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from paddock.artifacts.manifest import (
 )
 from paddock.engine.tensors import EncodedTensor
 from paddock.errors import ArtifactError
+from paddock.text.files import read_object
 
 
 class Artifact:
@@ -45,9 +45,7 @@ class Artifact:
     def config(self) -> dict[str, Any]:
         """The model's config.json."""
         self._verify_file(CONFIG_FILE)
-        with self._open(CONFIG_FILE) as file:
-            config: dict[str, Any] = json.load(file)
-        return config
+        return read_object(self.folder / CONFIG_FILE)
 
     def verify(self) -> None:
         for name in self._files:

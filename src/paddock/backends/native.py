@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from paddock.artifacts.manifest import damaged
 from paddock.artifacts.reader import Artifact
+from paddock.artifacts.tensor_checks import check_tensors
 from paddock.backends.worker_model import WorkerModel, without_padding
 from paddock.engine import _kernels, machine
 from paddock.engine.architectures import build_graph
@@ -21,6 +21,7 @@ _STEP_TOKENS = 240
 class NativeModel(WorkerModel[Engine]):
     def __init__(self, artifact: Artifact, options: EngineOptions, vocabulary_size: int) -> None:
         graph = build_graph(artifact.config)
+        check_tensors(artifact, graph)
         budget = plan_budget(
             graph.config, options, artifact.nbytes, machine.available_memory_bytes()
         )
@@ -28,17 +29,14 @@ class NativeModel(WorkerModel[Engine]):
             machine.instruction_set(),
             options.threads or machine.usable_cores(),
         )
-        try:
-            model = Model(
-                graph,
-                artifact.tensors,
-                _kernels.Executor(instruction_set, threads),
-                pages=budget.pages,
-                step_tokens=_STEP_TOKENS,
-                max_context=budget.max_context,
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise damaged(artifact.folder, f"a tensor does not fit the model ({error})") from error
+        model = Model(
+            graph,
+            artifact.tensors,
+            _kernels.Executor(instruction_set, threads),
+            pages=budget.pages,
+            step_tokens=_STEP_TOKENS,
+            max_context=budget.max_context,
+        )
         super().__init__(Worker(Engine(model, len(graph.labels) or vocabulary_size)))
         self._pad_id = graph.config.pad_token_id
         self._weight_bytes, self._page_bytes = artifact.nbytes, page_bytes(graph.config)

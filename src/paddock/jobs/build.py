@@ -8,7 +8,6 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from paddock.artifacts.manifest import MANIFEST_FILE, read_manifest
-from paddock.artifacts.reader import Artifact
 from paddock.artifacts.store import Store, open_store
 from paddock.errors import ArtifactError, PaddockError, UnavailableError
 from paddock.fleet.names import local_folder
@@ -17,6 +16,7 @@ from paddock.jobs.prepare import ExportOrder, Milestone, PreparedModel, PrepareO
 from paddock.prepare.build import build, check_built, choose_variant
 from paddock.prepare.download import fetch
 from paddock.prepare.hub import HubUnreachableError
+from paddock.prepare.ready_made import check_ready_made
 from paddock.spec.preparation import ReportProgress, Source
 from paddock.telemetry import get_logger
 
@@ -99,7 +99,7 @@ def _store_ready_made(
     folder: Path, order: PrepareOrder, store: Store, node: Home, progress: ReportProgress
 ) -> PreparedModel:
     """Whoever made the artifact accepted its fidelity, so only a limit that is given applies."""
-    Artifact(folder).verify()
+    check_ready_made(folder)
     if order.options.max_kl is not None:
         check_built(read_manifest(folder).info, order.options.max_kl)
     key = hashlib.sha256((folder / MANIFEST_FILE).read_bytes()).hexdigest()[:40] + ".given"

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from paddock import user_files
 from paddock.artifacts.manifest import CONFIG_FILE, MANIFEST_FILE
 from paddock.errors import CheckpointError
+from paddock.text import files
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
@@ -21,9 +21,7 @@ OLD_TOKENIZER_FILES = (
 )
 CLASSIFIER_SUFFIX = "ForSequenceClassification"
 MLX = "mlx"
-MAX_JSON_BYTES = 32 * 2**20
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
-_MAX_TEXT_BYTES = 256 * 2**20
 _LFS_POINTER = b"version https://git-lfs"
 
 Names = Collection[str]
@@ -179,20 +177,9 @@ def unreadable(path: Path, error: OSError) -> CheckpointError:
 
 def read_as_utf8(path: Path) -> bytes:
     """Other programs read a model's text files in no other encoding."""
-    return user_files.read_text(path, what="model file", max_bytes=_MAX_TEXT_BYTES).encode()
+    return files.read_text(path).encode()
 
 
 def read_object(path: Path) -> dict[str, Any]:
     check_present(path)
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise CheckpointError(f"{path} is over the limit of {MAX_JSON_BYTES // 2**20} MiB.")
-    try:
-        # From bytes, so that a byte order mark and UTF-16 are recognised.
-        value = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise CheckpointError(
-            f"{path} is not valid JSON ({error}). Correct it, or download the model again."
-        ) from None
-    if not isinstance(value, dict):
-        raise CheckpointError(f"{path} must hold a JSON object. Download the model again.")
-    return value
+    return files.read_object(path)

@@ -11,8 +11,7 @@ from paddock.artifacts.manifest import CONFIG_FILE, ArtifactInfo
 from paddock.artifacts.writer import ArtifactWriter
 from paddock.engine import machine
 from paddock.engine.architectures import build_graph
-from paddock.engine.graph import Graph
-from paddock.errors import CheckpointError, FidelityError
+from paddock.errors import FidelityError
 from paddock.prepare.checkpoint import Checkpoint
 from paddock.prepare.conversion import Conversion
 from paddock.prepare.profiles import PROFILES
@@ -44,7 +43,7 @@ def quantize(
         threadpool_limits(threads if profile.is_calibrated else 1),
         np.errstate(all="ignore"),  # overflow is reported once, by the fidelity check
     ):
-        _check_vocabulary(codec, graph)
+        codec.check_fits(graph.config.vocab_size)
         steps = len(graph.layers) + 1
         progress(Progress(task="quantize", done=0, total=steps))
         conversion = Conversion(weights, codec, profile, writer, threads)
@@ -81,13 +80,4 @@ def check_fidelity(fidelity: Fidelity, quantization: Quantization, max_kl: float
         raise FidelityError(
             f"At {quantization} the model strays too far from the original: its mean KL divergence "
             f"is {fidelity.mean_kl:.3g} and the limit is {limit:g}. {remedy} --max-kl to accept it."
-        )
-
-
-def _check_vocabulary(codec: TextCodec, graph: Graph) -> None:
-    if codec.vocabulary_size > graph.config.vocab_size:
-        raise CheckpointError(
-            f"The tokenizer has {codec.vocabulary_size} tokens and the model has embeddings for "
-            f"{graph.config.vocab_size}. If tokens were added, call `resize_token_embeddings()` "
-            "and save the model again."
         )

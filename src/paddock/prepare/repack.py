@@ -4,14 +4,12 @@ import json
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from paddock.artifacts.manifest import CONFIG_FILE, ArtifactInfo
 from paddock.artifacts.writer import ArtifactWriter
 from paddock.engine import machine
-from paddock.errors import CheckpointError
 from paddock.prepare import layout, pretrained
 from paddock.prepare.checkpoint import Checkpoint
 from paddock.prepare.quantize import check_fidelity
@@ -32,7 +30,7 @@ def repack(
     architecture, parameters = type(model).__name__, model.num_parameters()
     torch.set_num_threads(options.threads or machine.usable_cores())
     with closing(TextCodec.from_folder(source.folder)) as codec, ArtifactWriter(out) as writer:
-        _check_vocabulary(codec, model)
+        codec.check_fits(len(model.get_input_embeddings().weight))
         if variant.quantization == "original":
             _copy(checkpoint, writer, progress)
         elif variant.quantization == "bf16":
@@ -91,12 +89,3 @@ def _round_to_bf16(
         shards.add(name, tensor.bfloat16() if tensor.is_floating_point() else tensor)
         progress(Progress(task="quantize", done=done, total=len(names)))
     shards.finish()
-
-
-def _check_vocabulary(codec: TextCodec, model: Any) -> None:
-    rows = len(model.get_input_embeddings().weight)
-    if codec.vocabulary_size > rows:
-        raise CheckpointError(
-            f"The tokenizer has {codec.vocabulary_size} tokens and the model has embeddings for "
-            f"{rows}. If tokens were added, call `resize_token_embeddings()` and save it again."
-        )

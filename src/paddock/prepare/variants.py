@@ -6,6 +6,7 @@ from typing import Any
 from paddock.engine.architectures import check_supported
 from paddock.errors import CheckpointError, ConfigurationError
 from paddock.prepare import host, layout
+from paddock.prepare.config_limits import check_config
 from paddock.prepare.quantize import QUANTIZER_VERSION
 from paddock.prepare.sources import AdapterSource, model_config
 from paddock.spec.deployment import BackendChoice
@@ -41,6 +42,7 @@ def choose_variant(source: Source, options: BuildOptions) -> Variant:
 
 def check_runnable(config: Config, backend: BackendChoice) -> None:
     """With `auto`, refuse only what no backend could run."""
+    check_config(config)
     if backend == "native":
         layout.refuse_quantized(config)
         check_supported(config)

@@ -3,8 +3,7 @@
 from typing import Any
 
 from paddock.errors import ContextLengthError, InvalidRequestError
-
-MAX_NESTING = 64
+from paddock.spec.strict_json import MAX_DEPTH
 
 
 def check_unicode(text: str, what: str) -> None:
@@ -29,7 +28,7 @@ def check_length(characters: int, limit: int | None) -> None:
 def check_nesting(data: Any, what: str) -> None:
     """Makes JSON data safe for code that recurses."""
     level = [data]
-    for _ in range(MAX_NESTING + 1):
+    for _ in range(MAX_DEPTH + 1):
         containers = [item for item in level if isinstance(item, dict | list | tuple)]
         if not containers:
             return
@@ -38,4 +37,4 @@ def check_nesting(data: Any, what: str) -> None:
             for container in containers
             for child in (container.values() if isinstance(container, dict) else container)
         ]
-    raise InvalidRequestError(f"{what} is nested more than {MAX_NESTING} levels deep. Flatten it.")
+    raise InvalidRequestError(f"{what} is nested more than {MAX_DEPTH} levels deep. Flatten it.")

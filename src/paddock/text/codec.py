@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from paddock.errors import InvalidRequestError
+from paddock.errors import CheckpointError, InvalidRequestError
 from paddock.spec.requests import ChatPrompt, Message
 from paddock.text.checks import check_length, check_unicode
 from paddock.text.files import TEXT_FILES, TextFiles
@@ -29,6 +29,11 @@ class TextCodec:
         self._template = template
         # A tokenizer puts its BOS before the text's own tokens, and an encoder's [SEP] after.
         bare, wrapped = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=True)
+        if not set(bare) <= set(wrapped) or max(wrapped, default=0) >= tokenizer.size:
+            raise CheckpointError(
+                "The post_processor in tokenizer.json drops the text, or adds a token that is not "
+                "in the vocabulary. Save the tokenizer again."
+            )
         self.start_ids = wrapped[: wrapped.index(bare[0])] if bare else []
         self.closing_ids = wrapped[len(self.start_ids) + len(bare) :] if bare else []
 
@@ -72,6 +77,14 @@ class TextCodec:
         three = self.encode_chat(ChatPrompt(messages=(user, assistant, user)))
         return max(0, (len(three) - len(one) + 1) // 2 - 1)
 
+    def check_fits(self, embeddings: int) -> None:
+        if self.vocabulary_size > embeddings:
+            raise CheckpointError(
+                f"The tokenizer has {self.vocabulary_size} tokens and the model has embeddings for "
+                f"{embeddings}. If tokens were added, call `resize_token_embeddings()` and save "
+                "the model again."
+            )
+
     def encode_text(self, text: str, max_characters: int | None = None) -> list[int]:
         """Special tokens in the text are tokens. BOS is added unless the text starts with it."""
         ids = self.encode_rendered(text, max_characters)
@@ -81,7 +94,8 @@ class TextCodec:
     def encode_chat(self, prompt: ChatPrompt, max_characters: int | None = None) -> list[int]:
         if prompt.prompt_format is not None:
             check_length(sum(len(m.content or "") for m in prompt.messages), max_characters)
-            text = write_messages(prompt.prompt_format, prompt, self.tokenizer.literals.mark)
+            literals = self.tokenizer.literals
+            text = write_messages(prompt.prompt_format, prompt, literals.mark, literals.join)
             return self.encode_text(text, max_characters)
         return self.encode_rendered(self.template.render(prompt, max_characters), max_characters)
 

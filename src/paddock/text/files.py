@@ -1,8 +1,9 @@
 """What a model's folder says about text, under the Hub's file names."""
 
-import json
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from paddock import user_files
 from paddock.errors import CheckpointError, PaddockError
@@ -17,7 +18,7 @@ TEXT_FILES = (
     "config.json",
 )
 MAX_TOKENIZER_BYTES = 256 * 2**20
-MAX_CONFIG_BYTES = 16 * 2**20
+MAX_CONFIG_BYTES = 32 * 2**20
 
 
 class TextFiles:
@@ -85,19 +86,29 @@ class TextFiles:
 
     def _read(self, name: str, max_bytes: int) -> str | None:
         path = self._folder / name
-        if not path.exists():
-            return None
-        try:
-            return user_files.read_text(path, what="model file", max_bytes=max_bytes)
-        except PaddockError as error:
-            raise CheckpointError(error.message) from error
+        return read_text(path, max_bytes) if path.is_file() else None
 
     def _read_json(self, name: str) -> dict[str, Any]:
-        text = self._read(name, MAX_CONFIG_BYTES)
-        try:
-            data = {} if text is None else json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise CheckpointError(f"{self._folder / name} is not valid JSON: {error}.") from error
-        if not isinstance(data, dict):
-            raise CheckpointError(f"{self._folder / name} must hold a JSON object.")
-        return data
+        path = self._folder / name
+        return read_object(path) if path.is_file() else {}
+
+
+def read_text(path: Path, max_bytes: int = MAX_TOKENIZER_BYTES) -> str:
+    """One of a model's files. Raises `CheckpointError`."""
+    try:
+        return user_files.read_text(path, what="file", max_bytes=max_bytes)
+    except PaddockError as error:
+        raise CheckpointError(error.message) from error
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """One of a model's JSON files. Some hold `Infinity`, which `parse_json` would refuse."""
+    try:
+        data = from_json(read_text(path, MAX_CONFIG_BYTES))
+    except ValueError as error:
+        raise CheckpointError(
+            f"{path} is not valid JSON ({error}). Correct it, or download the model again."
+        ) from None
+    if not isinstance(data, dict):
+        raise CheckpointError(f"{path} must hold a JSON object. Download the model again.")
+    return data

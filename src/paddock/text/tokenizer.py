@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import tokenizers
@@ -25,10 +26,8 @@ class Tokenizer:
     """Safe to use from several threads. Encoding releases the GIL."""
 
     def __init__(self, definition: str, named_tokens: Iterable[str] = ()) -> None:
-        try:
+        with _blaming_the_file("cannot be read"):
             inner = tokenizers.Tokenizer.from_str(definition)
-        except Exception as error:  # the library raises nothing narrower
-            raise CheckpointError(f"tokenizer.json cannot be read: {error}.") from error
         inner.no_truncation()
         inner.no_padding()
         special = {t.content for t in inner.get_added_tokens_decoder().values() if t.special}
@@ -38,7 +37,8 @@ class Tokenizer:
         added = inner.get_added_tokens_decoder()
         decoders = _decoder_stages(inner)
 
-        self.size: int = 1 + max([inner.get_vocab_size(with_added_tokens=False) - 1, *added])
+        # Not their count, since a vocabulary may have gaps.
+        self.size: int = 1 + max([-1, *inner.get_vocab(with_added_tokens=False).values(), *added])
         self.special_ids = frozenset(i for i, token in added.items() if token.special)
         self.adds_leading_space = _strips_leading_space(decoders)
         self.literals = Literals(inner)
@@ -61,7 +61,10 @@ class Tokenizer:
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         """`add_special_tokens` adds what the tokenizer puts around a text, usually BOS."""
-        [encoding] = self._inner.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        with _blaming_the_file("cannot encode this text"):
+            [encoding] = self._inner.encode_batch_fast(
+                [text], add_special_tokens=add_special_tokens
+            )
         return list(encoding.ids)
 
     def count(self, texts: Sequence[str]) -> list[int]:
@@ -103,6 +106,17 @@ class Tokenizer:
         if self._byte_fallback and (byte := _BYTE_TOKEN.fullmatch(piece)):
             return bytes.fromhex(byte[1])
         return piece.replace(_SENTENCEPIECE_SPACE, " ").encode()
+
+
+@contextmanager
+def _blaming_the_file(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        # The library raises plain `Exception`, and for a panic in Rust a class that has no name.
+        if type(error) is not Exception and type(error).__name__ != "PanicException":
+            raise
+        raise CheckpointError(f"tokenizer.json {failure}: {str(error)[:300]}.") from error
 
 
 def _decoder_stages(tokenizer: tokenizers.Tokenizer) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,69 @@
+"""Holds a native artifact's tensors to its config. A checksum says nothing of who wrote them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from paddock.artifacts.manifest import damaged
+from paddock.artifacts.reader import Artifact
+from paddock.engine._kernels import BLOCK_DEPTH, PANEL_COLUMNS
+from paddock.engine.encodings import round_up
+from paddock.engine.graph import Graph, Linear
+from paddock.engine.tensors import EncodedTensor
+
+_WEIGHT_BITS = {"bf16_panels": 16, "int8_panels": 8, "int4_panels": 4}
+_CELL_BYTES = 4
+_INT4_LEVELS = 16
+
+Arrays = dict[str, tuple[str, tuple[int, ...]]]  # each role's type and shape
+
+
+def check_tensors(artifact: Artifact, graph: Graph) -> None:
+    """Raises `ArtifactError`. It reads no weight."""
+    for name, problem in _problems(artifact, graph):
+        raise damaged(artifact.folder, f"the tensor {name} {problem}")
+
+
+def _problems(artifact: Artifact, graph: Graph) -> Iterator[tuple[str, str]]:
+    table = (graph.config.vocab_size, graph.config.hidden_size)
+    wanted: dict[str, dict[str, Arrays]] = {
+        graph.embedding: {"bf16": {"values": ("uint16", table)}}
+    }
+    for op in graph.ops():
+        for name, shape in op.vectors(graph.config):
+            wanted[name] = {"f32": {"values": ("float32", shape)}}
+        if isinstance(op, Linear):
+            wanted[op.name] = {name: _matrix(op, bits) for name, bits in _WEIGHT_BITS.items()}
+    for name, encodings in wanted.items():
+        if (tensor := artifact.tensors.get(name)) is None:
+            yield name, "is missing"
+        elif tensor.encoding not in encodings:
+            yield name, f"has the encoding {tensor.encoding!r:.40}, not {' or '.join(encodings)}"
+        elif _arrays_of(tensor) != encodings[tensor.encoding]:
+            yield name, "does not have the shape that config.json calls for"
+        elif "source_scales" in tensor.arrays and not _has_usable_basis(tensor):
+            yield name, "has a rotation or a scale group that does not fit its width"
+
+
+def _matrix(op: Linear, bits: int) -> Arrays:
+    """As `engine.encodings` writes it."""
+    per_panel = PANEL_COLUMNS // 2 if op.output == "swiglu" else PANEL_COLUMNS
+    panels = round_up(op.target_width, per_panel) // per_panel
+    lines = round_up(op.width, BLOCK_DEPTH) * bits // (8 * _CELL_BYTES)
+    arrays: Arrays = {"panels": ("uint8", (panels, lines, PANEL_COLUMNS * _CELL_BYTES))}
+    if bits <= 8:
+        arrays["scales"] = ("float32", (panels * PANEL_COLUMNS,))
+        arrays["source_scales"] = ("float32", (op.width,))
+    if bits == 4:
+        arrays["levels"] = ("uint8", (_INT4_LEVELS,))
+    return arrays
+
+
+def _arrays_of(tensor: EncodedTensor) -> dict[str, Any]:
+    return {role: (array.dtype.name, array.shape) for role, array in tensor.arrays.items()}
+
+
+def _has_usable_basis(tensor: EncodedTensor) -> bool:
+    depth = round_up(len(tensor.arrays["source_scales"]), BLOCK_DEPTH)
+    rotation, group = (tensor.options.get(name, 0) for name in ("rotation", "scale_group"))
+    divide = (size > 0 and size % BLOCK_DEPTH == depth % size == 0 for size in (rotation, group))
+    return all(divide) and rotation.bit_count() == 1

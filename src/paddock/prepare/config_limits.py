@@ -1,0 +1,40 @@
+"""What in a config.json would make transformers or vLLM exhaust a machine, or fetch code."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from paddock.errors import CheckpointError
+
+MAX_LAYERS = 4096  # or experts: each is built before any weight is read
+MAX_LABELS = 65_536
+MAX_WIDTH = 1 << 24
+
+_LIMITS = (
+    (re.compile(r"(n|num)_\w*(layers?|experts|blocks)"), MAX_LAYERS),
+    (re.compile(r"num_labels"), MAX_LABELS),
+    (re.compile(r"\w*_(size|dim|heads?)|n_embd|d_model"), MAX_WIDTH),
+)
+
+
+def check_config(config: Mapping[str, Any]) -> None:
+    for key, value in _entries(config):
+        for name, limit in _LIMITS:
+            if isinstance(value, int | float) and value > limit and name.fullmatch(key):
+                raise CheckpointError(
+                    f"In config.json, {key[:80]} is past the limit of {limit:,}. "
+                    "Check that file against the one that the model was trained with."
+                )
+        # An implementation such as `owner/name` is code on the Hub.
+        if key == "transformers_weights" or ("_implementation" in key and "/" in str(value)):
+            raise CheckpointError(
+                f"In config.json, {key[:80]} names code or weights that are kept elsewhere, "
+                "which Paddock does not load. Remove that key."
+            )
+
+
+def _entries(section: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        yield key, value
+        if isinstance(value, Mapping):
+            yield from _entries(value)
