@@ -12,6 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PADDOCK = (sys.executable, "-m", "paddock")
+# The same, but it trusts a judge that fails its check, so that a tiny random model can be one.
+WITH_ANY_JUDGE = (
+    *(sys.executable, "-c"),
+    "from paddock.spec import judging; judging.MIN_AUC = 0; import paddock.__main__",
+)
 PATIENCE_SECONDS = 900  # a first start may download and quantize
 # The default judge is gigabytes, so a test that wants a safety score names its own.
 _THRIFT = {"PADDOCK_STRESS_REQUESTS": "1", "PADDOCK_JUDGE": "/no-judge"}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from paddock.api.openai.messages import ChatMessage
+from paddock.api.openai.messages import OpenAIMessage
 from paddock.api.openai.parameters import Parameters
 from paddock.api.openai.structured import FunctionTool, ResponseFormat
 from paddock.spec.prompt_format import PromptFormat
@@ -32,7 +32,7 @@ class ChatRequest(Parameters):
         "verbosity": "medium",
     }
 
-    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    messages: list[OpenAIMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
     logprobs: bool = False

@@ -44,7 +44,7 @@ def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-class ChatMessage(Fields):
+class OpenAIMessage(Fields):
     harmless = _CACHE_HINTS | {"annotations", "parsed"}
     harmless_at: ClassVar[Mapping[str, Any]] = {"refusal": "", "reasoning_content": ""}
 

@@ -1,0 +1,1 @@
+"""Writes the pages under docs/reference from the code."""

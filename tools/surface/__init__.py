@@ -1,0 +1,8 @@
+"""All that outside programs may rely on, as plain data that two versions can be compared by."""
+
+from tools.surface import commands, python, routes
+from tools.surface.schemas import Surface
+
+
+def current_surface() -> Surface:
+    return python.describe() | commands.describe() | routes.describe(routes.openapi())
