@@ -9,8 +9,7 @@ _OPENING = """\
 # HTTP routes
 
 A server has the same at `GET /openapi.json`. Every failure is an [ErrorBody](#errorbody).
-[The HTTP API](../api.md) covers keys, errors and streams. Where a route below names no reply, it
-has the shape that OpenAI's or TypeSafe's own client reads."""
+[The HTTP API](../api.md) covers keys, errors and streams."""
 
 
 def page(document: Json) -> Iterator[str]:
@@ -34,7 +33,7 @@ def _row(name: str, operation: Json) -> tuple[str, ...]:
     if body := json_schema(operation.get("requestBody", {})):
         takes.append(_without_null(type_name(body)))
     reply = json_schema(operation["responses"]["200"])
-    does = operation.get("description") or operation["summary"]
+    does = f"{operation['summary']}. {operation.get('description', '')}"
     return f"`{name}`", does, "; ".join(takes), type_name(reply) if reply else ""
 
 

@@ -40,13 +40,14 @@ class ArenaCalls(Transport):
         return self._call(Battle, "/arena/battles", to_jsonable_python(body))
 
     def vote(self, battle_id: str, winner: Winner, *, user_id: str | None = None) -> VoteResult:
+        """`winner` is "left", "right" or "tie". The result names the two models."""
         body = {"winner": winner, "user_id": user_id}
         return self._call(VoteResult, f"/arena/battles/{segment(battle_id)}/vote", body)
 
     def battles(
         self, arena: str | None = None, *, source: Source = "people"
     ) -> Iterator[VotedBattle]:
-        """Those that have a vote, oldest first."""
+        """The battles that have a vote, oldest first."""
         after: int | None = 0
         while after is not None:
             path = f"/arena/battles?{_query(arena=arena, source=source, after=after)}"
@@ -57,7 +58,7 @@ class ArenaCalls(Transport):
     def leaderboard(
         self, arena: str | None = None, *, source: Source = "people", limit: int | None = None
     ) -> Leaderboard:
-        """With every row, or the first `limit`."""
+        """The votes of "people" or of the "judge", with every row or the first `limit`."""
         rows: dict[str, LeaderboardRow] = {}  # a refit may move one from page to page
         for window in windows(limit):
             query = _query(arena=arena, source=source, **window)
@@ -76,10 +77,12 @@ class ArenaCalls(Transport):
         reply: str = "",
         user_id: str | None = None,
     ) -> Feedback:
+        """A thumb up or down for a submission, and optionally the `reply` that it is about."""
         body = {"thumbs_up": thumbs_up, "comment": comment, "reply": reply, "user_id": user_id}
         return self._call(Feedback, f"/feedback/{segment(id)}", body)
 
     def feedback(self, id: str, *, skip: int = 0) -> FeedbackSummary:
+        """The counts, and for the owner or an admin the newest comments after `skip`."""
         return self._call(FeedbackSummary, f"/feedback/{segment(id)}?skip={skip:d}")
 
     def evaluate(self, id: str, **order: Any) -> SubmissionRecord:

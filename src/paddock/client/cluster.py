@@ -6,4 +6,5 @@ from paddock.spec.cluster import ClusterReport
 
 class ClusterCalls(Transport):
     def cluster(self) -> ClusterReport:
+        """Nodes, their use, unmet demand and each model's replicas. It needs an admin's key."""
         return self._call(ClusterReport, "/cluster")

@@ -12,7 +12,6 @@ from paddock.spec.decisions import Decision
 from paddock.spec.replies import ChatReply, Health, ModelCard, SharedDecisions
 
 Options = Sequence[str | Mapping[str, str]] | Mapping[str, str]
-"""Ids, `{"id", "description"}` objects, or a mapping of ids to descriptions."""
 
 
 class _ModelList(BaseModel):
@@ -21,9 +20,11 @@ class _ModelList(BaseModel):
 
 class InferenceCalls(Transport):
     def health(self) -> Health:
+        """The server's limits, and the state of its default model."""
         return self._call(Health, "/health")
 
     def models(self) -> list[ModelCard]:
+        """Every name that `model` accepts: ids, repos and aliases."""
         return self._call(_ModelList, "/v1/models").data
 
     def model(self, name: str | None = None) -> ModelCard:
@@ -81,7 +82,10 @@ class InferenceCalls(Transport):
         debias: bool = False,
         temperature: float = 1.0,
     ) -> Decision:
-        """The probability of each option, given `state`: a text, or anything that is JSON."""
+        """The probability of each option, given `state`: a text, or anything that is JSON.
+
+        `options` are ids, `{"id", "description"}` objects, or a mapping of ids to descriptions.
+        """
         body = {"state": state, "model": model, "debias": debias, "temperature": temperature}
         body |= {"question": question, "options": _spell_out(options)}
         return self._call(Decision, "/decide", body)

@@ -18,7 +18,10 @@ class KeyCalls(Transport):
         max_gpus: int | None = None,
         max_memory_mb: int | None = None,
     ) -> NewKey:
-        """The key cannot be read again. A limit of None is the server's default."""
+        """`role` is "client", "developer" or "admin". A limit of None is the server's default.
+
+        The key cannot be read again.
+        """
         limits = {
             "requests_per_minute": requests_per_minute,
             "max_concurrent": max_concurrent,
@@ -32,7 +35,9 @@ class KeyCalls(Transport):
         return self._call(NewKey, "/keys", {"user": user, "role": role, **given})
 
     def keys(self) -> list[KeyRecord]:
+        """Every key, revoked ones too, without its secret."""
         return self._call(list[KeyRecord], "/keys")
 
     def revoke_key(self, key_id: str) -> KeyRecord:
+        """Its user's submissions stay."""
         return self._call(KeyRecord, f"/keys/{segment(key_id)}/revoke", {})

@@ -120,6 +120,7 @@ class Conversation(Record):
         return message.sender in ("user", self.user_name)
 
     def followed_by(self, sender: str, message: str) -> Self:
+        """A copy with one more message."""
         history = (*self.chat_history, ChatMessage(sender=sender, message=message))
         return self.model_copy(update={"chat_history": history})
 
