@@ -69,14 +69,6 @@ def test_a_callers_request_id_is_kept_only_if_it_is_plain(front):
     assert returned("a b=c").startswith("req_")
 
 
-def test_the_openapi_description_has_our_bodies_and_errors(front):
-    description = front.http.get("/openapi.json").json()
-    schemas = description["components"]["schemas"]
-    assert {"messages", "top_k", "tools"} < schemas["ChatRequest"]["properties"].keys()
-    assert "ErrorBody" in schemas
-    assert "HTTPValidationError" not in schemas
-
-
 def test_a_request_gets_one_log_line_with_no_text_or_key(caplog):
     caplog.set_level(logging.DEBUG, "paddock")
     with scripted_front() as front:

@@ -25,6 +25,7 @@ from paddock.api import (
     systemone,
     uploads,
 )
+from paddock.api.description import DESCRIPTION, DescribedApp
 from paddock.api.failures import ERROR_RESPONSES, on_invalid_body, on_routing_error
 from paddock.api.guards.access import Access
 from paddock.api.guards.body import BoundedBody
@@ -65,13 +66,15 @@ def create_app(
 ) -> FastAPI:
     """The layers above this one add `routers`, and `gates` that run before keys are checked."""
     metrics = Metrics(platform.fleet)
-    app = FastAPI(
+    app = DescribedApp(
         title="Paddock",
+        description=DESCRIPTION,
         version="1",
         docs_url=None,  # these pages load scripts from a CDN
         redoc_url=None,
         redirect_slashes=False,
         responses=ERROR_RESPONSES,
+        generate_unique_id_function=lambda route: route.name,
         middleware=[  # outermost first
             Middleware(Reporting, metrics),
             *gates,
