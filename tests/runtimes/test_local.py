@@ -84,6 +84,7 @@ async def test_a_replica_is_private_lean_and_tidy(runtime, tiny_artifact, tmp_pa
     tempfile.gettempdir()  # cached now, so that this process keeps its own
     monkeypatch.setenv("TMPDIR", str(too_long))
     monkeypatch.setenv("PADDOCK_API_KEY", "a-clients-key")
+    monkeypatch.setenv("PADDOCK_DATABASE_URL", "postgresql://me:s3cret@127.0.0.1/db")
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     imports = []
     monkeypatch.setattr("paddock.runtimes.child.Child._log", lambda _, line: imports.append(line))
@@ -94,7 +95,7 @@ async def test_a_replica_is_private_lean_and_tidy(runtime, tiny_artifact, tmp_pa
     assert stat.S_IMODE(socket.parent.stat().st_mode) == 0o700
     assert process.cmdline()[-1] == "paddock.replica"
     assert environment["OPENBLAS_NUM_THREADS"] == "1"
-    assert "PADDOCK_API_KEY" not in environment
+    assert not {"PADDOCK_API_KEY", "PADDOCK_DATABASE_URL"} & environment.keys()
 
     await service.close()
     assert not socket.parent.exists()
