@@ -4,7 +4,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -18,10 +17,9 @@ from tests.support.hub import MODEL, StandInHub
 from tests.support.processes import children, has_ended
 from tests.support.scripted_front import wait_until
 from tests.support.server import PADDOCK, running_server, starting_server
-from tests.support.serving import SMALL, TURN, partial_files, stored_keys
+from tests.support.serving import DYING, SMALL, TURN, partial_files, stored_keys
 
 TOKEN = "hf_NotARealTokenOnlyForThisTest"
-DYING = (sys.executable, str(Path(__file__).parents[1] / "support" / "dying_server.py"))
 
 
 @pytest.fixture

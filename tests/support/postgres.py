@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -18,8 +19,28 @@ _NOBODY = 65534
 
 
 class Postgres:
-    def __init__(self, port):
+    def __init__(self, program, how):
+        (port,) = free_ports(1)
         self._base = f"postgresql://paddock@127.0.0.1:{port}"
+        self._command = [program, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        self._how = how
+
+    def start(self):
+        self._process = subprocess.Popen(self._command, **self._how)
+        wait_until(self.answers)
+
+    def stop(self):
+        """As a crash would."""
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+
+    @contextmanager
+    def outage(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
 
     def answers(self):
         try:
@@ -48,15 +69,12 @@ def postgres():
             how |= {"user": _NOBODY, "group": _NOBODY}
         create = [initdb, "-D", "data", "-U", "paddock", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(create, check=True, **how)
-        (port,) = free_ports(1)
-        flags = ["-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        with subprocess.Popen([Path(initdb).with_name("postgres"), *flags], **how) as process:
-            try:
-                server = Postgres(port)
-                wait_until(server.answers)
-                yield server
-            finally:
-                process.send_signal(signal.SIGQUIT)
+        server = Postgres(Path(initdb).with_name("postgres"), how)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])

@@ -1,9 +1,13 @@
 """What tests of a real `paddock serve` share."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 from paddock.artifacts.store import open_store
 
+DYING = (sys.executable, str(Path(__file__).with_name("dying_server.py")))
 SMALL = ("--threads", 1, "--max-context", 256, "--kv-cache-mb", 16)
 TURN = {"bot_name": "Mara", "chat_history": [{"sender": "user", "message": "Hello"}]}
 

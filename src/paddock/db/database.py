@@ -89,7 +89,7 @@ class Database:
 
         def empty_the_log() -> None:
             with self._reporting(), self._engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+                engines.empty_the_log(connection)
 
         if engines.sqlite_file(self.url):
             await asyncio.shield(self._start(self._writer, empty_the_log))

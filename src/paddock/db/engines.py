@@ -12,6 +12,7 @@ from paddock.errors import ConfigurationError
 from paddock.installation import missing_extra
 
 _WRITE_LOCK = 0x7061_6464_6F63_6B  # "paddock"
+_BUSY_SECONDS = 30
 _SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
 
 
@@ -39,11 +40,13 @@ def sqlite_file(url: URL) -> Path | None:
 def connect(url: URL) -> Engine:
     # Parameters are hidden from errors because some are secrets.
     if sqlite_file(url) is not None:
-        engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30})
+        engine = create_engine(url, hide_parameters=True, connect_args={"timeout": _BUSY_SECONDS})
         event.listen(engine, "connect", _set_up_sqlite)
         return engine
     try:
+        # Without these, a call to a host that has vanished would wait for hours.
         options = {"connect_timeout": 10, "tcp_user_timeout": 20_000}
+        options |= {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 2}
         return create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=options)
     except ImportError:
         raise missing_extra("postgres", "PostgreSQL") from None
@@ -74,6 +77,15 @@ def database_time(session: Session) -> float:
     if session.connection().dialect.name == "sqlite":
         return time.time()
     return float(session.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
+
+
+def empty_the_log(connection: Connection) -> None:
+    """SQLite's. It soon gives up on a long reader, such as a backup, since writers wait for it."""
+    connection.exec_driver_sql("PRAGMA busy_timeout=2000")
+    try:
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
 
 
 def _set_up_sqlite(connection: Any, _record: object) -> None:
