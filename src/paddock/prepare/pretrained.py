@@ -1,6 +1,6 @@
-"""The one way in to transformers' model classes. A checkpoint's own code is never run."""
+"""The one way in to transformers' model classes. No code from a checkpoint or the Hub is run."""
 
-import copy
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,6 +53,7 @@ def load(folder: Path, config: Mapping[str, Any], *, new_head: bool = False, **o
             config=_parse(config),
             use_safetensors=True,
             trust_remote_code=False,
+            use_kernels=False,  # by default it downloads some, on a GPU
             local_files_only=True,
             output_loading_info=True,
             **options,
@@ -82,7 +83,14 @@ def explaining(what: str) -> Iterator[None]:
 
 
 def _parse(config: Mapping[str, Any]) -> Any:
-    return transformers.CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(dict(config)))
+    plain = json.loads(json.dumps(dict(config)), object_hook=_without_kernels)
+    return transformers.CONFIG_MAPPING[config["model_type"]].from_dict(plain)
+
+
+def _without_kernels(fields: dict[str, Any]) -> dict[str, Any]:
+    """Such fields can name a repo on the Hub, whose code transformers would fetch and run."""
+    names = ("attn_implementation", "experts_implementation")
+    return {key: value for key, value in fields.items() if not any(n in key for n in names)}
 
 
 def _auto_class(config: Mapping[str, Any]) -> Any:
