@@ -10,7 +10,7 @@ BIN := .venv/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test test-fast verify lint format bench clean
+.PHONY: run test test-fast test-gpu verify lint format bench clean
 
 run: .venv/.paddock ## Serve MODEL
 	$(BIN)/paddock run $(MODEL) $(ARGS)
@@ -20,6 +20,9 @@ test: .venv/.paddock .venv/.dev ## Everything but the long checks
 
 test-fast: .venv/.paddock .venv/.dev ## Only tests that need no real model, server or compiler
 	$(BIN)/pytest -m "not verify and not slow" $(ARGS)
+
+test-gpu: .venv/.paddock .venv/.dev ## The transformers backend on an NVIDIA GPU
+	$(BIN)/pytest --gpu tests/backends tests/gpu -k "test_cuda or transformers" $(ARGS)
 
 verify: .venv/.paddock .venv/.dev ## The long checks: the 1.7B model, overload, sanitizers
 	$(BIN)/pytest -m verify $(ARGS)

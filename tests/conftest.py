@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from paddock.prepare.download import fetch
+from paddock.prepare.host import list_gpus
 from tests.support.checkpoints import SMOL, make_artifact, make_checkpoint
 from tests.support.s3 import s3_server, s3_url  # noqa: F401
 
@@ -13,6 +14,12 @@ os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 def pytest_addoption(parser):
     parser.addoption("--shared", type=Path, help="a folder of outside data and acceptance checks")
     parser.addoption("--fail-on-skip", action="store_true", help="for CI, which has every program")
+    parser.addoption("--gpu", action="store_true", help="let the tests use this machine's GPU")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):  # or `--backend auto` would take it
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def pytest_sessionfinish(session):
@@ -22,11 +29,11 @@ def pytest_sessionfinish(session):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Checks against outside material are left out unless its folder is given."""
-    if config.getoption("--shared") is None:
-        outside = [item for item in items if "shared_dir" in item.fixturenames]
-        config.hook.pytest_deselected(items=outside)
-        items[:] = [item for item in items if item not in outside]
+    """Checks that need outside material or a GPU are left out unless their option is given."""
+    options = {"shared_dir": "--shared", "gpu": "--gpu"}
+    absent = {fixture for fixture, option in options.items() if not config.getoption(option)}
+    config.hook.pytest_deselected(items=[i for i in items if absent.intersection(i.fixturenames)])
+    items[:] = [item for item in items if absent.isdisjoint(item.fixturenames)]
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +44,13 @@ def anyio_backend():
 @pytest.fixture(scope="session")
 def shared_dir(request):
     return request.config.getoption("--shared").resolve()
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    if not (gpus := list_gpus()):
+        pytest.skip("nvidia-smi finds no GPU")
+    return gpus[0]
 
 
 @pytest.fixture(scope="session")

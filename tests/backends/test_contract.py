@@ -150,7 +150,7 @@ async def test_logprobs_list_the_likeliest_first(backend, info):
         assert (entry.raw, entry.logprob) == (entry.top[0].raw, pytest.approx(listed[0]))
 
 
-async def test_an_echoed_prompt_has_the_scores_of_transformers(backend, info, tiny_checkpoint):
+async def test_an_echoed_prompt_has_the_scores_of_a_plain_pass(backend, info, tiny_checkpoint):
     options = {"max_tokens": 0, "echo": True, "top_logprobs": 1}
     if info.backend == "openai":
         with pytest.raises(InvalidRequestError, match="cannot echo"):

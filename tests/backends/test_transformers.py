@@ -1,6 +1,7 @@
 """The transformers backend against transformers' own plain forward pass."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import numpy as np
@@ -13,6 +14,7 @@ from paddock.backends.choose import open_backend
 from paddock.backends.pytorch.model import TorchModel
 from paddock.backends.pytorch.runner import Runner
 from paddock.errors import CheckpointError, ConfigurationError, NumericalError, OutOfMemoryError
+from paddock.prepare import pretrained
 from paddock.spec.deployment import EngineOptions, ReplicaSpec
 from paddock.spec.sampling import Sampling
 from paddock.spec.tokens import NextTokenQuery, TokenDrawn, TokenRequest
@@ -32,13 +34,18 @@ LABELS = [5, 6, 7]
 
 
 @asynccontextmanager
-async def opened(artifact, **options):
-    options = EngineOptions(threads=1, devices=["cpu"], **options)
+async def opened(artifact, device="cpu", **options):
+    options = EngineOptions(threads=1, devices=[device], **options)
     model = TorchModel(Artifact(artifact), options, VOCABULARY_SIZE)
     try:
         yield model
     finally:
         model.close()
+
+
+@pytest.fixture
+def device(request):
+    return "cuda" if request.config.getoption("--gpu") else "cpu"
 
 
 @pytest.fixture(scope="module")
@@ -77,10 +84,10 @@ async def draw(model, prompt, max_tokens, candidates=1, **options):
     ],
 )
 async def test_any_architecture_gives_the_logits_of_a_plain_pass(
-    tmp_path, architecture, config, has_cache
+    tmp_path, device, architecture, config, has_cache
 ):
-    checkpoint = make_checkpoint(tmp_path / "model", architecture, **config)
-    async with opened(build_artifact(checkpoint, tmp_path / "artifact")) as model:
+    checkpoint = make_checkpoint(tmp_path / "model", architecture, dtype="float32", **config)
+    async with opened(build_artifact(checkpoint, tmp_path / "artifact"), device) as model:
         if has_cache is not None:
             assert bool(model.status().info.warnings) != has_cache
         # A third of the ids end a candidate, so rows leave the batch at different steps.
@@ -101,10 +108,11 @@ async def test_any_architecture_gives_the_logits_of_a_plain_pass(
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")  # DeBERTa's own
 @pytest.mark.parametrize("architecture", ["gpt2", "deberta-v2", "roberta"])
-async def test_a_classifier_gives_the_logits_of_a_plain_pass(tmp_path, architecture):
-    checkpoint = make_checkpoint(tmp_path / "model", architecture, num_labels=2, pad_token_id=0)
+async def test_a_classifier_gives_the_logits_of_a_plain_pass(tmp_path, device, architecture):
+    config = {"dtype": "float32", "num_labels": 2, "pad_token_id": 0}
+    checkpoint = make_checkpoint(tmp_path / "model", architecture, **config)
     prompts = [TEXT[:100], TEXT[:90] + TEXT[:5], [*TEXT[:128], 0]]
-    async with opened(build_artifact(checkpoint, tmp_path / "artifact")) as model:
+    async with opened(build_artifact(checkpoint, tmp_path / "artifact"), device) as model:
         assert model.status().info.labels == ("LABEL_0", "LABEL_1")
         logits = await model.classify(prompts)
     plain = transformers.AutoModelForSequenceClassification.from_pretrained(
@@ -112,6 +120,13 @@ async def test_a_classifier_gives_the_logits_of_a_plain_pass(tmp_path, architect
     )
     for prompt, row in zip(prompts, logits, strict=True):
         assert row == pytest.approx(plain(torch.tensor([prompt])).logits[0].tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation_internal"])
+def test_no_kernel_is_taken_from_the_hub(tiny_checkpoint, key):
+    config = json.loads((tiny_checkpoint / "config.json").read_text())
+    model = pretrained.load(tiny_checkpoint, config | {key: "paged|eager"})
+    assert (model.config._attn_implementation, model.use_kernels) == ("sdpa", False)
 
 
 async def test_a_prompt_is_computed_once(artifact, monkeypatch):

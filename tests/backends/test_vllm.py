@@ -46,7 +46,7 @@ async def until(condition):
 
 
 async def test_the_profile_and_the_limits_become_flags(artifact, machine):
-    model = start(artifact, gpus=2, gpu_memory_mb=12029, kv_cache_mb=100, max_context=1000)
+    model = start(artifact, gpus=2, gpu_memory_mb=12285, kv_cache_mb=100, max_context=1000)
     processes, info = family(machine), model.status().info
     model.close()
     assert machine.launch["gpus"] == "1,2"

@@ -20,13 +20,14 @@ JUDGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 @pytest.fixture
-def run_checks(shared_dir, smol_checkpoint, tmp_path):
+def run_checks(shared_dir, tmp_path, request):
     """Runs the script with a state of so many tokens. It exits 0 whatever it finds."""
 
-    def run(server, checks, state_tokens, *flags):
+    def run(server, checks, state_tokens, *flags, checkpoint=None):
+        checkpoint = checkpoint or request.getfixturevalue("smol_checkpoint")
         key, state, out = tmp_path / "key", tmp_path / "state.txt", tmp_path / "report.json"
         key.write_text(KEY)
-        state.write_text(ascii_prose(smol_checkpoint, state_tokens))
+        state.write_text(ascii_prose(checkpoint, state_tokens))
         command = [sys.executable, shared_dir / "acceptance" / "decide_checks.py", *flags]
         command += ["--url", server.url, "--token-file", key, "--long-state-file", state]
         subprocess.run([*command, "--checks", checks, "--out", out], check=True)

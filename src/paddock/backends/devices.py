@@ -10,7 +10,8 @@ from paddock.spec.deployment import EngineOptions
 
 MB = 2**20
 DEFAULT_CONTEXT = 8192
-GPU_OVERHEAD_BYTES = 1024 * MB  # CUDA's context, and a step's activations
+CUDA_CONTEXT_BYTES = 768 * MB  # which no allocator counts; about 710 MB on an H100
+GPU_OVERHEAD_BYTES = CUDA_CONTEXT_BYTES + 256 * MB  # and a step's activations
 _HOST_OVERHEAD_BYTES = 512 * MB
 
 

@@ -10,14 +10,14 @@ from paddock.errors import ConfigurationError
 from paddock.prepare import host
 from paddock.spec.deployment import EngineOptions
 
-_CUDA_CONTEXT_BYTES = 512 * devices.MB  # which PyTorch's allocator does not see
-
 
 def choose_kind(options: EngineOptions) -> str:
     """cpu, cuda or mps."""
-    # Both are read when CUDA starts. The first makes its numbers those of nvidia-smi.
+    # These are read when CUDA starts. The first makes its numbers those of nvidia-smi.
     os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    # A KV cache grows by copying, so no freed block of a fixed size would ever be large enough.
+    os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     usable = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if options.gpus > 1:
         raise ConfigurationError(
@@ -81,6 +81,8 @@ class Device:
         (gpu,) = self.placement.gpus
         torch.cuda.set_device(gpu.device)
         if options.gpu_memory_mb:
-            share = (self.placement.budget_bytes - _CUDA_CONTEXT_BYTES) / gpu.total_bytes
+            share = (self.placement.budget_bytes - devices.CUDA_CONTEXT_BYTES) / gpu.total_bytes
             torch.cuda.set_per_process_memory_fraction(float(share), gpu.device)
         torch.use_deterministic_algorithms(options.deterministic)
+        # cuDNN plans its attention anew for each length of text, and so for each token.
+        torch.backends.cuda.enable_cudnn_sdp(False)

@@ -5,14 +5,13 @@ import os
 from pathlib import Path
 
 from paddock.artifacts.reader import Artifact
-from paddock.backends.devices import MB, Placement
+from paddock.backends.devices import CUDA_CONTEXT_BYTES, MB, Placement
 from paddock.spec.deployment import EngineOptions
 
 MODEL_NAME = "paddock"
 MAX_LOGPROBS = 64  # a question has up to 52 labels
 
 _DEFAULT_SHARE = 0.9
-_CUDA_CONTEXT_BYTES = 512 * MB  # gone by the time that vLLM compares its share with what is free
 _BY_QUANTIZATION = {
     "q8": ["--quantization", "compressed-tensors"],
     "q4": ["--quantization", "compressed-tensors"],
@@ -55,9 +54,9 @@ def environment(placement: Placement) -> dict[str, str]:
 
 
 def _share(options: EngineOptions, placement: Placement) -> float:
-    """vLLM takes its cap as a share of a card's whole memory."""
+    """vLLM takes a share of a card's whole memory, and checks it once CUDA has taken its part."""
     total = max(gpu.total_bytes for gpu in placement.gpus)
-    share = (placement.budget_bytes - _CUDA_CONTEXT_BYTES) / total
+    share = (placement.budget_bytes - CUDA_CONTEXT_BYTES) / total
     return (
         math.floor(1000 * (share if options.gpu_memory_mb else min(share, _DEFAULT_SHARE))) / 1000
     )
