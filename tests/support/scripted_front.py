@@ -216,7 +216,7 @@ def scripted_front(*, api_key=KEY, max_queue=4, starting=False, settings=None, *
                 await platform.lifecycle.promote("default", id)
                 platform.fleet.finish_starting()
                 platform.runtime.service.requests.clear()
-            pages, api = Pages(), ApiOptions(api_key=api_key, **options)
+            pages, api = Pages(platform, api_key), ApiOptions(api_key=api_key, **options)
             server = create_server(platform, api, routers=[pages.router], gates=[pages.gate])
             server.config.timeout_graceful_shutdown = 5  # a failed test may leave a request hanging
             started.set_result((server, platform, asyncio.get_running_loop()))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from paddock.spec.people import KeyGrant
+from paddock.spec.people import OPERATOR, KeyGrant
 from paddock.web import sessions
-from tests.support.scripted_front import KEY, http_client, scripted_front
+from tests.support.scripted_front import KEY, http_client, scripted_front, scripted_platform
 
 OWN_PAGE = {"x-paddock-page": "1", "sec-fetch-site": "same-origin"}
 
@@ -102,12 +102,28 @@ def test_a_server_without_keys_needs_no_sign_in_and_still_checks_the_host():
         assert front.http.get("/ui", headers={"host": "rebound.invalid"}).status_code == 403
 
 
-def test_sessions_expire_and_one_key_cannot_crowd_out_another(monkeypatch):
+@pytest.mark.anyio
+async def test_a_session_outlasts_a_restart_but_not_a_change_of_the_operators_key(tmp_path):
+    async with scripted_platform(tmp_path) as platform:
+        token = await sessions.Sessions(platform.db, platform.keys, KEY).open(OPERATOR)
+    async with scripted_platform(tmp_path) as platform:
+        for key, caller in ((KEY, OPERATOR), ("another", None)):
+            kept = sessions.Sessions(platform.db, platform.keys, key)
+            assert await kept.caller_of(token) == caller
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert stored
+    assert token.encode() not in stored
+
+
+def test_sessions_expire_and_one_key_cannot_crowd_out_another(front, monkeypatch):
     monkeypatch.setattr(sessions, "MAX_SESSIONS_PER_KEY", 2)
-    monkeypatch.setattr(sessions, "MAX_SESSIONS", 3)
-    now = [0]
-    kept = sessions.Sessions(lambda: now[0])
-    tokens = [kept.open(key) for key in "abbb"]
-    assert list(map(kept.key_of, tokens)) == ["a", None, "b", "b"]
+    now, keys = [0], front.platform.keys
+    kept = sessions.Sessions(front.platform.db, keys, KEY, lambda: now[0])
+    one, other = (keys.identify(new_key(front, "client").key.encode()) for _ in range(2))
+    tokens = []
+    for caller in (one, other, other, other):
+        tokens.append(front.call(kept.open(caller)))
+        now[0] += 1
+    assert [front.call(kept.caller_of(each)) for each in tokens] == [one, None, other, other]
     now[0] = sessions.SESSION_SECONDS
-    assert kept.key_of(tokens[0]) is None
+    assert front.call(kept.caller_of(tokens[0])) is None

@@ -85,7 +85,7 @@ class _Front:
 
     async def _live(self, signals: StopSignals) -> None:
         async with open_platform(self._settings) as self._platform:
-            pages = Pages()
+            pages = Pages(self._platform, self._options.api_key)
             self._http = create_server(
                 self._platform, self._options, routers=[pages.router], gates=[pages.gate]
             )

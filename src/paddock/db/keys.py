@@ -22,11 +22,15 @@ class Keys:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._callers: dict[str, Caller] = {}
+        self._by_id: dict[str | None, Caller] = {}
         self._seen: tuple[int, int] | None = None
         self._refreshing = asyncio.Lock()
 
     def identify(self, key: bytes) -> Caller | None:
         return self._callers.get(_digest(key))
+
+    def by_id(self, key_id: str) -> Caller | None:
+        return self._by_id.get(key_id)
 
     async def create(self, grant: KeyGrant) -> NewKey:
         if grant.user == OPERATOR.user and grant.role != "admin":
@@ -75,6 +79,7 @@ class Keys:
             if (counts := _counts(session)) != self._seen:
                 rows = session.scalars(select(KeyRow).where(KeyRow.revoked.is_(None)))
                 self._callers = {row.digest: Caller(key_id=row.id, **row.allows) for row in rows}
+                self._by_id = {caller.key_id: caller for caller in self._callers.values()}
                 self._seen = counts
 
         async with self._refreshing:

@@ -129,6 +129,16 @@ class KeyRow(Base):
     revoked: Mapped[float | None]
 
 
+class SessionRow(Base):
+    """A signed-in browser."""
+
+    __tablename__ = "sessions"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    key_id: Mapped[str | None] = mapped_column(index=True)  # None: the operator's key
+    expires: Mapped[float] = mapped_column(index=True)
+
+
 class LeaseRow(Base):
     __tablename__ = "leases"
 

@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
-from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from paddock.api.exchange import Exchange
+from paddock.api.guards.access import vouch_for
 from paddock.errors import PaddockError, UnauthorizedError
 from paddock.web.assets import Assets
 from paddock.web.rendering import render
@@ -30,7 +30,7 @@ def cookie_name(request: Request) -> str:
 
 
 class PageGate:
-    def __init__(self, app: ASGIApp, sessions: Sessions) -> None:
+    def __init__(self, app: ASGIApp, sessions: Sessions | None) -> None:
         self._app = app
         self._sessions = sessions
         self._assets = Assets(Path(__file__).with_name("static"))
@@ -42,10 +42,10 @@ class PageGate:
         if is_read and (response := self._open_to_all(request, path)):
             await response(scope, receive, send)
             return
-        # Showing a page changes nothing, so a link from elsewhere may do it.
-        if is_page or _is_sent_by_own_page(request):
-            self._add_key(request)
         try:
+            # Showing a page changes nothing, so a link from elsewhere may do it.
+            if is_page or _is_sent_by_own_page(request):
+                await self._recognize(request)
             await self._app(scope, receive, send)
         except PaddockError as error:
             if not is_page:
@@ -64,10 +64,12 @@ class PageGate:
             return self._assets.response(path.removeprefix(STATIC), request.headers)
         return None
 
-    def _add_key(self, request: Request) -> None:
-        key = self._sessions.key_of(request.cookies.get(cookie_name(request), ""))
-        if key and "authorization" not in request.headers:
-            MutableHeaders(scope=request.scope)["authorization"] = f"Bearer {key}"
+    async def _recognize(self, request: Request) -> None:
+        token = request.cookies.get(cookie_name(request))
+        if not (self._sessions and token) or "authorization" in request.headers:
+            return
+        if caller := await self._sessions.caller_of(token):
+            vouch_for(request.scope, caller)
             request.state.signed_in = True
 
 

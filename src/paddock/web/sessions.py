@@ -1,47 +1,59 @@
 """Signed-in browsers. A session stands for a key, so revoking the key ends it."""
 
-import hashlib
+import hmac
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from sqlalchemy import delete, or_, select
+from sqlalchemy.orm import Session
+
+from paddock.db.database import Database
+from paddock.db.keys import Keys
+from paddock.db.tables import SessionRow
+from paddock.spec.people import OPERATOR, Caller
 
 SESSION_SECONDS = 14 * 24 * 3600
-MAX_SESSIONS = 20_000
-MAX_SESSIONS_PER_KEY = 2000  # so that one key cannot sign the others out
-
-
-@dataclass(frozen=True, slots=True)
-class _Session:
-    key: str = field(repr=False)
-    expires: float
+MAX_SESSIONS_PER_KEY = 2000
 
 
 class Sessions:
-    """Kept in memory alone, so that no key is ever stored. A restart signs everyone out."""
+    """Tokens are stored as digests under the operator's key, so changing that ends them all."""
 
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, db: Database, keys: Keys, operator_key: str, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._db = db
+        self._keys = keys
+        self._secret = operator_key.encode()
         self._clock = clock
-        self._by_digest: dict[bytes, _Session] = {}  # the oldest first
 
-    def open(self, key: str) -> str:
-        """Takes a key that has been accepted, and returns the token for the cookie."""
-        own = [d for d, other in self._by_digest.items() if other.key == key]
-        if len(own) >= MAX_SESSIONS_PER_KEY:
-            del self._by_digest[own[0]]
-        elif len(self._by_digest) >= MAX_SESSIONS:
-            del self._by_digest[next(iter(self._by_digest))]
-        token = secrets.token_urlsafe(32)
-        self._by_digest[_digest(token)] = _Session(key, self._clock() + SESSION_SECONDS)
+    async def open(self, caller: Caller) -> str:
+        """Returns the token for the cookie."""
+        token, now = secrets.token_urlsafe(32), self._clock()
+        own = select(SessionRow.digest).filter_by(key_id=caller.key_id)
+        oldest = own.order_by(SessionRow.expires.desc()).offset(MAX_SESSIONS_PER_KEY - 1)
+        ended = or_(SessionRow.expires <= now, SessionRow.digest.in_(oldest))
+        row = SessionRow(
+            digest=self._digest(token), key_id=caller.key_id, expires=now + SESSION_SECONDS
+        )
+
+        def store(session: Session) -> None:
+            session.execute(delete(SessionRow).where(ended))
+            session.add(row)
+
+        await self._db.write(store)
         return token
 
-    def key_of(self, token: str) -> str | None:
-        session = self._by_digest.get(_digest(token))
-        return session.key if session and self._clock() < session.expires else None
+    async def caller_of(self, token: str) -> Caller | None:
+        row = await self._db.read(lambda session: session.get(SessionRow, self._digest(token)))
+        if row is None or row.expires <= self._clock():
+            return None
+        return OPERATOR if row.key_id is None else self._keys.by_id(row.key_id)
 
-    def close(self, token: str) -> None:
-        self._by_digest.pop(_digest(token), None)
+    async def close(self, token: str) -> None:
+        ending = delete(SessionRow).filter_by(digest=self._digest(token))
+        await self._db.write(lambda session: session.execute(ending))
 
-
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()
+    def _digest(self, token: str) -> str:
+        return hmac.digest(self._secret, token.encode(), "sha256").hex()

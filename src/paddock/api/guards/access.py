@@ -13,12 +13,18 @@ from paddock.errors import ForbiddenError, UnauthorizedError
 from paddock.spec.people import OPERATOR, Caller
 
 OPEN_PATHS = frozenset({"/health", "/ready"})
+_CALLER = "paddock.caller"
 _STRANGER = Caller(user="stranger", role="client")  # on an open path
 
 
 def caller_of(scope: Scope) -> Caller:
-    caller: Caller = scope["paddock.caller"]
+    caller: Caller = scope[_CALLER]
     return caller
+
+
+def vouch_for(scope: Scope, caller: Caller) -> None:
+    """For a gate that knows the caller by other means than a key."""
+    scope[_CALLER] = caller
 
 
 class Access:
@@ -30,7 +36,8 @@ class Access:
         self._keys = keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["paddock.caller"] = self._identify(scope)
+        if _CALLER not in scope:
+            scope[_CALLER] = self._identify(scope)
         await self._app(scope, receive, send)
 
     def _identify(self, scope: Scope) -> Caller:

@@ -103,6 +103,12 @@ def upgrade() -> None:
         sa.Column("revoked", sa.Double),
     )
     op.create_table(
+        "sessions",
+        _required("digest", sa.Text, primary_key=True),
+        sa.Column("key_id", sa.Text, index=True),
+        _required("expires", sa.Double, index=True),
+    )
+    op.create_table(
         "leases",
         _required("name", sa.Text, primary_key=True),
         _required("holder", sa.Text),
