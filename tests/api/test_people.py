@@ -50,6 +50,7 @@ def folder(tmp_path):
     unwanted = ("optimizer.bin", "pytorch_model.bin", "modeling.py", ".env.txt", "logs/a.json")
     for name in ("config.json", "model.safetensors", *unwanted):
         (folder / name).write_text(name * 100)
+    (folder.parent / "tokenizer.json").write_text("{}")
     return folder
 
 
@@ -170,10 +171,11 @@ def test_an_upload_has_the_models_files_alone_and_goes_once_it_is_quantized(fron
     gus, store, reports = person("gus"), front.platform.site.store, []
     front.platform.runtime.failures = [HANG]
     id = gus.submit(folder, progress=reports.append)
-    assert (id, reports[-1].done) == ("checkpoint-500_v1", reports[-1].total)
+    assert (id, reports[-1].done) == ("run-checkpoint-500_v1", reports[-1].total)
     upload = gus.submission(id).upload
     stored = {path.name: path.read_bytes() for path in store.fetch(upload).glob("[!.]*")}
-    assert stored == {n: (folder / n).read_bytes() for n in ("config.json", "model.safetensors")}
+    own = {name: (folder / name).read_bytes() for name in ("config.json", "model.safetensors")}
+    assert stored == own | {"tokenizer.json": b"{}"}
     with pytest.raises(errors.ConflictError, match="not yours"):
         person("hal").submit("stolen", upload=upload)
 

@@ -13,6 +13,7 @@ from paddock.spec.preparation import Progress, ReportProgress
 from paddock.spec.records import Status, SubmissionPage, SubmissionRecord, SubmissionSummary
 from paddock.spec.replies import Submitted
 from paddock.spec.submission import Submission
+from paddock.spec.training_runs import folder_name
 from paddock.spec.uploads import Archive, Upload, files_to_serve
 
 POLL_SECONDS = 0.5
@@ -35,7 +36,7 @@ class SubmissionCalls(Transport):
         if isinstance(model, Submission):
             body = model.dump_with_secrets() | fields
         else:
-            name = model.expanduser().resolve().name if isinstance(model, Path) else model
+            name = folder_name(model.expanduser().resolve()) if isinstance(model, Path) else model
             body = fields | {"model_repo": name}
         body = Submission.parse(body).dump_with_secrets()  # a mistake should cost no upload
         if isinstance(model, Path):

@@ -8,6 +8,7 @@ from paddock.jobs.prepare import build_options
 from paddock.settings import Settings
 from paddock.spec.people import Caller
 from paddock.spec.submission import DEFAULT_REWARD_MODEL, Submission
+from paddock.spec.training_runs import tokenizer_of_run
 
 
 def fingerprint(
@@ -40,7 +41,8 @@ def folder_of(submission: Submission) -> Path | None:
 def _listing_of(folder: Path) -> object:
     """It changes when a file does, and takes no time to read."""
     try:
-        files = {path.name: path.stat() for path in sorted(folder.iterdir()) if path.is_file()}
+        paths = [*sorted(folder.iterdir()), *tokenizer_of_run(folder).values()]
+        files = {path.name: path.stat() for path in paths if path.is_file()}
     except OSError:  # the download stage says what is wrong
         files = {}
     return str(folder), [(name, each.st_size, each.st_mtime_ns) for name, each in files.items()]

@@ -19,6 +19,7 @@ from paddock.jobs.site import Site
 from paddock.jobs.storing import STORING_STAGES
 from paddock.spec.people import OPERATOR, Caller
 from paddock.spec.submission import DEFAULT_REWARD_MODEL, Blend, Submission
+from paddock.spec.training_runs import folder_name
 
 _WEIGHTS = {"model_repo", "revision", "upload", "quantization", "backend"}  # what settles them
 _SYNONYMS = {"hf_token": "hf_auth_token", "platform": "backend"}
@@ -118,7 +119,7 @@ class Submissions:
             row.upload_key = _claim(session, submission.upload, caller)
         name, is_folder = submission.model_repo, bool(folder or submission.upload)
         if is_folder:
-            name = submission.model_name or (folder or Path(name)).name
+            name = submission.model_name or folder_name(folder or Path(name))
         rows.insert(session, row, f"{purpose}-{name}" if purpose else name, keep_end=is_folder)
         skipped = STORING_STAGES if like or submission.remote else ()
         for position, stage in enumerate(STAGES):

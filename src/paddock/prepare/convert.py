@@ -12,17 +12,20 @@ from paddock.errors import ArtifactError, CheckpointError
 from paddock.prepare import host, layout
 from paddock.prepare.sources import AdapterSource, model_config
 from paddock.spec.preparation import ReportProgress, Source
+from paddock.spec.training_runs import tokenizer_of_run
 from paddock.text.codec import TEXT_FILES
 
 
 @contextmanager
 def as_safetensors(source: Source, beside: Path, progress: ReportProgress) -> Iterator[Source]:
     """Safetensors and a tokenizer.json. What has to be made lasts until the block ends."""
-    names = layout.list_folder(source.folder)
-    if not (need := conversion_needed(source.name, names)):
+    borrowed = tokenizer_of_run(source.folder)
+    names = layout.list_folder(source.folder) | borrowed.keys()
+    if need := conversion_needed(source.name, names):
+        host.require_torch(need)
+    elif not borrowed:
         yield source
         return
-    host.require_torch(need)
     with _scratch(beside) as folder:
         if isinstance(source, AdapterSource):
             from paddock.prepare.lora import merge
@@ -65,13 +68,14 @@ def _bring_weights(source: Source, folder: Path, progress: ReportProgress) -> No
 
 
 def _copy_text(source: Path, folder: Path) -> None:
-    settings = source / "tokenizer_config.json"
+    paths = {name: source / name for name in TEXT_FILES} | tokenizer_of_run(source)
+    settings = paths["tokenizer_config.json"]
     if settings.is_file() and "chat_template" in layout.read_object(settings):
         (folder / "chat_template.jinja").unlink(missing_ok=True)  # the base's, which would win
-    for name in TEXT_FILES:
-        if (source / name).is_file():
-            (folder / name).write_bytes(layout.read_as_utf8(source / name))
-    if not (source / layout.TOKENIZER_FILE).is_file():
+    for name, path in paths.items():
+        if path.is_file():
+            (folder / name).write_bytes(layout.read_as_utf8(path))
+    if not paths[layout.TOKENIZER_FILE].is_file():
         _write_tokenizer(source, folder)
 
 

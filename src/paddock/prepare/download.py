@@ -19,6 +19,7 @@ from paddock.prepare.sources import AdapterSource, base_model
 from paddock.prepare.variants import check_runnable
 from paddock.spec.deployment import BackendChoice
 from paddock.spec.preparation import Progress, ReportProgress, Source
+from paddock.spec.training_runs import check_servable, tokenizer_of_run
 from paddock.text.codec import TEXT_FILES
 
 _REVISION = re.compile(r"(?!.*\.\.)\w[\w./+@=-]{0,199}")
@@ -142,11 +143,14 @@ def _needed_files(
     return [*sorted(small.intersection(names)), *large]
 
 
-def _present_files(model: str, folder: Path, backend: BackendChoice) -> list[str]:
-    names = _needed_files(model, folder, layout.list_folder(folder), backend)
-    for name in names:
-        layout.check_present(folder / name)
-    return names
+def _present_files(model: str, folder: Path, backend: BackendChoice) -> dict[str, Path]:
+    check_servable(folder)
+    borrowed = tokenizer_of_run(folder)
+    names = _needed_files(model, folder, layout.list_folder(folder) | borrowed.keys(), backend)
+    paths = {name: borrowed.get(name, folder / name) for name in names}
+    for path in paths.values():
+        layout.check_present(path)
+    return paths
 
 
 def _from_folder(
@@ -161,14 +165,14 @@ def _from_folder(
     return Source(name=model, revision=digest, folder=folder)
 
 
-def _hash_files(folder: Path, names: list[str], progress: ReportProgress) -> str:
+def _hash_files(folder: Path, paths: dict[str, Path], progress: ReportProgress) -> str:
     digest = hashlib.sha256()
     try:
-        sizes = {name: (folder / name).stat().st_size for name in names}
+        sizes = {name: path.stat().st_size for name, path in paths.items()}
         total, done = sum(sizes.values()), 0
         for name, size in sizes.items():
             digest.update(f"{name}\0{size}\0".encode())
-            with (folder / name).open("rb") as file:
+            with paths[name].open("rb") as file:
                 while chunk := file.read(_HASH_CHUNK_BYTES):
                     digest.update(chunk)
                     done += len(chunk)

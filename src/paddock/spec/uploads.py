@@ -7,6 +7,7 @@ from pathlib import Path
 
 from paddock.errors import CheckpointError
 from paddock.spec.base import Record
+from paddock.spec.training_runs import check_servable, tokenizer_of_run
 
 MAX_FILES = 2048
 FILE_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
@@ -33,11 +34,12 @@ def files_to_serve(folder: Path) -> list[Path]:
     has_safetensors = any(path.suffix == ".safetensors" for path in files)
     unwanted = (*_TRAINING_STATE, *(["pytorch_model"] if has_safetensors else []))
     files = [path for path in files if not path.name.startswith(unwanted)]
-    if not any(path.name.endswith("config.json") for path in files):
+    check_servable(folder)
+    if not any(path.name in ("config.json", "adapter_config.json") for path in files):
         raise CheckpointError(
             f"{folder} has no config.json. Name the folder that `save_pretrained()` wrote."
         )
-    return files
+    return [*files, *tokenizer_of_run(folder).values()]
 
 
 class Archive:
