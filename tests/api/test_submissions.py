@@ -89,7 +89,13 @@ def test_a_record_has_what_was_submitted_and_null_for_the_unmeasured(front, clie
 
 @pytest.mark.parametrize(
     ("parameters", "size"),
-    [(23_572_403_200, "24B"), (361_821_120, "360M"), (1_711_376_384, "1.7B"), (999_900_000, "1B")],
+    [
+        (134_515_008, "135M"),
+        (23_572_403_200, "24B"),
+        (361_821_120, "360M"),
+        (1_711_376_384, "1.7B"),
+        (999_900_000, "1B"),
+    ],
 )
 def test_model_size(parameters, size):
     assert model_size(parameters) == size

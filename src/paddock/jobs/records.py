@@ -62,8 +62,10 @@ def _record(
 
 
 def model_size(parameters: int) -> str:
-    """Such as 24B, 1.7B or 360M."""
+    """As models are named: 405B, 24B, 1.7B, 360M or 135M."""
     rounded = float(f"{parameters:.{3 if parameters >= 10**11 else 2}g}")
+    if 10**8 <= parameters < 10**9:
+        rounded = round(parameters / 5e6) * 5e6
     units = ((10**9, "B"), (10**6, "M"), (10**3, "K"))
     scale, unit = next((each for each in units if rounded >= each[0]), (1, ""))
     return f"{rounded / scale:g}{unit}"
