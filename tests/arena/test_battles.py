@@ -210,3 +210,21 @@ def test_an_export_is_safe_in_a_spreadsheet_and_can_be_rated_or_trained_on(tmp_p
         assert list(arena.client("stranger", "developer").battles()) == []
         with pytest.raises(ForbiddenError):
             list(arena.client("app", "client").battles())
+
+
+def test_a_person_votes_in_the_terminal(tmp_path):
+    (tmp_path / "own.txt").write_text("One?\nTwo?\nThree?\n")
+    with scripted_arena("a", "b", "c") as arena:
+        own = ("--conversations", tmp_path / "own.txt")
+        result = arena.command("battle", "a", "b", *own, typed="B\nwhat\n\nskip\nt\n")
+        assert "You cast 2 votes" in result.stderr
+        first, second = arena.admin.battles()
+        assert (first.winner, second.winner) == ("right", "tie")
+        before, _, after = result.stdout.partition("Better:")
+        assert f"Reply B\n  {first.right_reply}" in before
+        assert "_v1" not in before
+        assert f"B was {first.right}." in after
+        assert "I am c" not in result.stdout
+
+        assert "You cast 1 vote." in arena.command("battle", typed="Hi\na\nUnvoted\n").stderr
+        assert list(arena.admin.battles())[-1].conversation.chat_history[0].message == "Hi"

@@ -50,9 +50,11 @@ class ScriptedArena:
         self.front.call(self.front.platform.arena.refits.refresh())
         return self.admin.leaderboard(**which)
 
-    def command(self, *words):
+    def command(self, *words, typed=None):
         variables = {"PADDOCK_URL": self.front.url, "PADDOCK_API_KEY": KEY}
-        return CliRunner().invoke(app, list(map(str, words)), env=variables, catch_exceptions=False)
+        return CliRunner().invoke(
+            app, list(map(str, words)), typed, env=variables, catch_exceptions=False
+        )
 
 
 @contextmanager

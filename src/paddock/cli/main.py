@@ -9,6 +9,7 @@ import typer
 from paddock import installation
 from paddock.cli import keys, lifecycle, submissions
 from paddock.cli.arena import evaluate, leaderboard
+from paddock.cli.battle import battle
 from paddock.cli.chat import chat
 from paddock.cli.check import check
 from paddock.cli.cluster import cluster
@@ -36,7 +37,7 @@ _GROUPS: dict[str, Sequence[Callable[..., None]]] = {
     "Ask a model": (chat, decide),
     "Submissions": (submit, resubmit, blend, *submissions.COMMANDS),
     "Lifecycle": lifecycle.COMMANDS,
-    "Arena": (leaderboard, evaluate, export),
+    "Arena": (leaderboard, battle, evaluate, export),
     "Without a server": (compare, rate, quantize, check, manifest, doctor),
 }
 for panel, commands in _GROUPS.items():
