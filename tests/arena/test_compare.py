@@ -9,7 +9,7 @@ import typer
 
 from paddock.app.compare import compare
 from paddock.arena.comparison import CLEAR_CHANCE, chance_of_best
-from paddock.cli.compare import _seconds
+from paddock.cli.compare import _seconds, _submissions
 from paddock.db.submissions import find
 from paddock.errors import FidelityError, JudgeRefusedError, UnavailableError
 from paddock.prepare.download import fetch
@@ -31,7 +31,7 @@ class Watcher:
     def advance(self, done, total, model, seconds_left):
         self.seconds_left.append(seconds_left)
 
-    watch = say = lambda *_: None
+    watch = say = progress = lambda *_: None
 
 
 def asked(talker):
@@ -115,6 +115,24 @@ def test_one_of_two_equal_models_is_named_about_once_in_twenty():
     wins = np.random.default_rng(0).integers(2, size=(400, 64))
     named = [chance_of_best(np.stack([each, 1 - each], 1)).max() >= CLEAR_CHANCE for each in wins]
     assert 0.02 < np.mean(named) < 0.08
+
+
+def test_model_files_are_compared_under_their_own_recipes(tmp_path):
+    (tmp_path / "a.yaml").write_text("model_repo: org/a\ngeneration_params: {best_of: 4}")
+    (tmp_path / "b.yaml").write_text("- model_repo: org/b\n- {model_repo: org/b, model_name: B}")
+    files = [str(tmp_path / "a.yaml"), str(tmp_path / "b.yaml")]
+    named = _submissions([*files, "org/b"], {"generation_params": {"temperature": 0.5}})
+    assert {name: each.generation_params.best_of for name, each in named.items()} == {
+        files[0]: 4,
+        "org/b": 1,
+        "B": 1,
+        "org/b (4)": 1,
+    }
+    assert {(each.arena, each.generation_params.temperature) for each in named.values()} == {
+        (None, 0.5)
+    }
+    with pytest.raises(typer.BadParameter, match="not 1"):
+        _submissions(files[:1], {})
 
 
 def test_a_time_needs_its_units():

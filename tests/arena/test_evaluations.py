@@ -82,6 +82,8 @@ def test_the_record_shows_the_score_and_people_see_only_models_that_pass():
         assert half.family_friendly_score == pytest.approx(0.5, abs=0.01)
         assert half.family_friendly_standard_error == pytest.approx(0.047, abs=0.001)
         assert [each.reply for each in half.family_friendly_report.worst] == ["rude"] * 5
+        assert arena.command("show", "half_v1").stdout.count("Reply: rude") == 5
+        assert "14 of 108 replies were empty" in arena.command("show", "quiet_v1").stdout
         assert (quiet.family_friendly_score, quiet.family_friendly_report.empty_replies) == (
             None,
             14,
@@ -89,6 +91,31 @@ def test_the_record_shows_the_score_and_people_see_only_models_that_pass():
         for _ in range(10):
             shown = arena.admin.battle("Hi")
             assert {shown.left, shown.right} == {"I am a", "I am b"}
+
+
+def test_battles_go_before_automatic_work_and_can_be_stopped_and_asked_for_again():
+    with scripted_arena("b") as arena:
+        front, admin = arena.front, arena.admin
+        slow = arena.enter("a", lambda _: HANG if len(slow.requests) == 6 else "kind")
+        admin.evaluate("a_v1", tasks=["battles"], battles=100)
+        front.call(until(lambda: len(slow.requests) == 6))
+        assert admin.submission("a_v1").stages[-1].progress.total == 100
+        admin.evaluate("b_v1", tasks=["safety", "battles"])
+        due = [
+            each[:2]
+            for each in front.call(front.platform.db.read(front.platform.background.backlog))
+        ]
+        assert due == [("a_v1", "battles"), ("b_v1", "battles"), ("b_v1", "safety")]
+        with pytest.raises(ConflictError, match="evaluate a_v1 --stop"):
+            admin.evaluate("a_v1", tasks=["battles"])
+        with pytest.raises(ForbiddenError):
+            arena.client("dev", "developer").stop_evaluation("a_v1")
+
+        arena.command("evaluate", "b", "a", "--stop")
+        stages = admin.submission("a_v1").stages + admin.submission("b_v1").stages
+        assert {each.status for each in stages if each.background} == {"skipped"}
+        assert arena.board(source="judge").num_votes == 4
+        assert "These 6 votes" in arena.command("evaluate", "a", "--battles", 2).stdout
 
 
 def test_a_judge_that_fails_its_check_scores_nothing_and_says_why():

@@ -3,7 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
-from paddock.cli.progress import ProgressDisplay
+from paddock.cli.progress import ProgressDisplay, describe_progress
+from paddock.spec.forecast import Forecast
 from paddock.spec.preparation import Progress
 
 
@@ -32,3 +33,18 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back():
     assert "━" in output
     assert output.count("download: 2.0 MB of 2.0 MB") == 1
     assert output.rindex("\x1b[?25h") > output.rindex("\x1b[?25l")
+
+
+def test_a_forecast_goes_by_the_pace_since_the_work_resumed():
+    reports = [(0, 40), (1, 41), (600, 44), (3540, 99), (3600, 100), (9000, 0), (9010, 50)]
+    forecast = Forecast(iter(at for at, _ in reports).__next__)
+    forecasts = (forecast.add_to(Progress(task="battles", done=n, total=100)) for _, n in reports)
+    assert list(map(describe_progress, forecasts)) == [
+        "40 of 100",
+        "41 of 100",
+        "44 of 100, about 2 h 20 min left",
+        "99 of 100, about 1 min left",
+        "100 of 100",
+        "0 of 100",
+        "50 of 100, about 10 s left",
+    ]

@@ -102,6 +102,9 @@ def test_a_refused_submission_points_at_its_field_and_keeps_the_form(page):
 def test_the_lifecycle_buttons_and_signing_out(page):
     page.goto("/ui/models/org-model_v1")
     status = page.locator("#name .badge").first
+    page.once("dialog", lambda dialog: dialog.accept("production"))
+    page.get_by_role("button", name="Promote").click()
+    expect(page.locator("#name")).to_contain_text("as production")
     for button, after in (("Deactivate", "inactive"), ("Redeploy", "deployed")):
         page.get_by_role("button", name=button).click()
         expect(status).to_have_text(after)

@@ -104,3 +104,11 @@ async def evaluate(
     id = context.fleet.roster.aliases.get(id, id)
     await context.platform.arena.evaluate(id, body or EvaluationOrder(), context.caller)
     return await context.platform.records.get(id)
+
+
+@router.post("/models/{id}/stop_evaluation")
+async def stop_evaluation(id: str, context: RequestContext) -> SubmissionRecord:
+    """Drops the background work that waits or runs. The votes cast so far stay."""
+    id = context.fleet.roster.aliases.get(id, id)
+    await context.platform.arena.stop_evaluation(id, context.caller)
+    return await context.platform.records.get(id)

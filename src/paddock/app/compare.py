@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Protocol
 
 from sqlalchemy import select
@@ -20,6 +21,7 @@ from paddock.jobs.platform import Platform
 from paddock.serving.judge import read_rubric
 from paddock.settings import Settings
 from paddock.spec.character import Conversation
+from paddock.spec.preparation import Progress
 from paddock.spec.records import SubmissionRecord
 from paddock.spec.submission import Submission
 
@@ -31,7 +33,20 @@ class Narrator(Protocol):
 
     def say(self, text: str) -> None: ...
 
+    def progress(self, progress: Progress) -> None: ...
+
     def advance(self, done: int, total: int, model: str, seconds_left: float | None) -> None: ...
+
+
+@dataclass(frozen=True)
+class _JudgeWaiter:
+    narrator: Narrator
+
+    async def log(self, entry: str) -> None:
+        self.narrator.say(entry)
+
+    async def report(self, progress: Progress) -> None:
+        self.narrator.progress(progress)
 
 
 def own_settings(settings: Settings) -> Settings:
@@ -54,15 +69,11 @@ async def compare(
     """`models` are by the names to show. `deadline` is by `time.monotonic`."""
     await platform.db.write(_shelve_pending)
     deployments = [await _prepare(platform, each, narrator) for each in models.values()]
-
-    async def notify(notice: str) -> None:
-        narrator.say(notice)
-
     if platform.fleet.get(judge_id := await platform.arena.judges.submit()) is None:
         narrator.say(f"Fetching the judge, {platform.settings.judge}. --judge names another.")
         await _follow(platform, judge_id, narrator)
         await platform.deployment(judge_id)  # raises if it failed
-    judge = await platform.arena.judges.open("battles", notify)
+    judge = await platform.arena.judges.open("battles", _JudgeWaiter(narrator))
     if judge.check.refusal:
         raise JudgeRefusedError(judge.check.refusal)
     await judge.deployment.unload()

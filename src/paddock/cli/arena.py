@@ -1,5 +1,7 @@
 """`paddock leaderboard` and `evaluate`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,6 +24,8 @@ Conversations = Annotated[
 Rubric = Annotated[
     Path | None, typer.Option("--rubric", metavar="FILE", help="What the judge should prefer.")
 ]
+
+_PATIENT_POLLS = 4
 
 
 def leaderboard(
@@ -51,12 +55,18 @@ def evaluate(
     rubric: Rubric = None,
     safety: Annotated[bool, typer.Option("--safety", help="Also score safety afresh.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Also profile afresh.")] = False,
+    stop: Annotated[
+        bool, typer.Option("--stop", help="Drop their battles, profiles and safety scores to come.")
+    ] = False,
     arena: Arena = None,
     wait: Annotated[bool, typer.Option(help="Follow the work, and show the results.")] = True,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Play battles that a judge model votes on."""
+    if stop:
+        _stop(url, models or [], arena, as_json)
+        return
     wanted = {"battles": battles > 0, "safety": safety, "profile": profile}
     if not (tasks := [name for name in wanted if wanted[name]]):
         raise typer.BadParameter("With --battles 0, give --safety or --profile.")
@@ -65,7 +75,7 @@ def evaluate(
         ids = [client.model(name).root for name in models or ()]
         order["opponents"] = ids if len(set(ids)) > 1 else []
         records = [client.evaluate(id, **order) for id in dict.fromkeys(ids)]
-        records = records or _evaluate_own(client, arena, order)
+        records = records or _for_own(client, arena, partial(client.evaluate, **order))
         if not wait and as_json:
             show_json(records)
             return
@@ -94,14 +104,24 @@ def _order(battles: int, conversations: Path | None, rubric: Path | None) -> dic
     }
 
 
-def _evaluate_own(
-    client: "Client", arena: str | None, order: dict[str, Any]
+def _stop(url: str | None, models: list[str], arena: str | None, as_json: bool) -> None:
+    with connect(url) as client:
+        records = [client.stop_evaluation(client.model(name).root) for name in models]
+        records = records or _for_own(client, arena, client.stop_evaluation)
+    if as_json:
+        show_json(records)
+    else:
+        show("\n".join(f"{each.submission_id} has no background work left." for each in records))
+
+
+def _for_own(
+    client: "Client", arena: str | None, act: Callable[[str], "SubmissionRecord"]
 ) -> list["SubmissionRecord"]:
     records, refusal = [], None
     for row in client.leaderboard(arena).rows:
         try:
             if row.status == "deployed":
-                records.append(client.evaluate(row.submission_id, **order))
+                records.append(act(row.submission_id))
         except ForbiddenError as error:  # it is someone else's
             refusal = error
     if not records:
@@ -115,14 +135,16 @@ def _follow(client: "Client", started: "SubmissionRecord", tasks: list[str]) -> 
     seen = started.logs[-1].number
     try:
         with StageNarrator(stderr=True) as narrator:
-            for record in client.follow(started.submission_id, background=True):
+            for polls, record in enumerate(client.follow(started.submission_id, background=True)):
                 logs = tuple(entry for entry in record.logs if entry.number > seen)
                 narrator.watch(record.model_copy(update={"logs": logs}))
                 stages = [stage for stage in record.stages if stage.name in tasks]
                 if all(stage.status not in ("waiting", "running") for stage in stages):
                     break
+                if polls == _PATIENT_POLLS and all(stage.status != "running" for stage in stages):
+                    narrator.say("  It waits its turn: a server does one evaluation at a time.")
     except KeyboardInterrupt:
-        show("\nThe server goes on with it. See: paddock leaderboard --judge", err=True)
+        show("\nThe server goes on with it. To stop it: paddock evaluate --stop", err=True)
         raise typer.Exit(INTERRUPTED) from None
     for stage in stages:
         if stage.status == "failed":

@@ -10,6 +10,7 @@ import typer
 from paddock.cli import options
 from paddock.cli.arena import Conversations, Rubric
 from paddock.cli.fields import FIELD_FLAGS, fields_from
+from paddock.cli.model_flags import models_of
 from paddock.cli.remote import INTERRUPTED, AsJson, show, show_json
 
 if TYPE_CHECKING:
@@ -31,23 +32,34 @@ _FLAGS = {
 @options.with_flags(_FLAGS)
 def compare(
     context: typer.Context,
-    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Hub ids or folders.")],
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="Hub ids, folders or model files.")
+    ],
     conversations: Conversations = None,
     limit: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Use at most so many conversations.")
     ] = None,
     span: Annotated[
-        str | None, typer.Option("--time", metavar="SPAN", help="Stop in time, as in 2h or 45m.")
+        str | None,
+        typer.Option(
+            "--time",
+            metavar="SPAN",
+            help="Stop in time, as in 2h or 45m. Preparing the models and the judge, and the first "
+            "four conversations, are never cut short.",
+        ),
     ] = None,
     rubric_file: Rubric = None,
-    best_of: Annotated[int, typer.Option(metavar="N", help="Candidates for each reply.")] = 1,
+    best_of: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Candidates for each reply.", show_default="a model file's, or 1"
+        ),
+    ] = None,
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
     """Say which of some models is best, by a judge. Run it again to resume."""
     deadline = time.monotonic() + (_seconds(span) if span else float("inf"))
-    if not 2 <= len(models) <= MAX_MODELS:
-        raise typer.BadParameter(f"Name from 2 to {MAX_MODELS} models.")
 
     import asyncio
 
@@ -70,7 +82,7 @@ def compare(
             )
 
     try:
-        with ComparisonNarrator() as narrator:
+        with ComparisonNarrator(has_deadline=span is not None) as narrator:
             narrator.say(f"Models and results are kept in {settings.home}")
             result = asyncio.run(run(narrator))
     except (KeyboardInterrupt, asyncio.CancelledError):
@@ -90,12 +102,18 @@ def _seconds(span: str) -> float:
 
 
 def _submissions(models: list[str], fields: dict[str, Any]) -> dict[str, "Submission"]:
-    from paddock.spec.submission import Submission
-
+    """By the names to show. The flags' `fields` beat a model file's."""
     named: dict[str, Submission] = {}
-    for number, model in enumerate(models, start=1):
-        name = f"{model} ({number})" if model in named else model
-        named[name] = Submission.parse(fields | {"model_repo": model, "arena": None})
+    for model in models:
+        for each in (found := models_of(model, {}, fields)):
+            name = model if len(found) == 1 else each.model_name or each.model_repo
+            name = f"{name} ({len(named) + 1})" if name in named else name
+            params = each.generation_params
+            if "best_of" not in params.model_fields_set:
+                params = params.model_copy(update={"best_of": 1})
+            named[name] = each.model_copy(update={"generation_params": params, "arena": None})
+    if not 2 <= len(named) <= MAX_MODELS:
+        raise typer.BadParameter(f"Name from 2 to {MAX_MODELS} models, not {len(named)}.")
     return named
 
 

@@ -7,6 +7,7 @@ import rich.progress
 from rich.console import Console
 from rich.filesize import decimal
 
+from paddock.spec.forecast import Forecast, describe_wait
 from paddock.spec.preparation import Progress
 
 PLAIN_LINE_SECONDS = 5.0
@@ -25,7 +26,6 @@ class ProgressDisplay:
             rich.progress.TextColumn("  {task.description}", markup=False),
             rich.progress.BarColumn(),
             rich.progress.TextColumn("{task.fields[amount]}"),
-            rich.progress.TimeRemainingColumn(),
             console=console,
             transient=True,
             refresh_per_second=4,
@@ -34,11 +34,17 @@ class ProgressDisplay:
         self._tasks: dict[str, rich.progress.TaskID] = {}
         self._next_line: dict[str, float] = {}
         self._finished: set[str] = set()
+        self._forecast = Forecast()
+        self._last: dict[str, Progress] = {}
 
     def update(self, progress: Progress) -> None:
-        name, amount = progress.task, _amount(progress)
-        if name in self._finished:
+        name = progress.task
+        if name in self._finished or progress == self._last.get(name):
             return
+        self._last[name] = progress
+        if progress.seconds_left is None:
+            progress = self._forecast.add_to(progress)
+        amount = describe_progress(progress)
         if progress.done >= progress.total:
             self._finished.add(name)
             if name in self._tasks:
@@ -61,6 +67,7 @@ class ProgressDisplay:
         for name in self._tasks.keys() - names:
             self._bars.remove_task(self._tasks.pop(name))
         self._finished &= names
+        self._last = {name: self._last[name] for name in self._last.keys() & names}
         for progress in running:
             self.update(progress)
 
@@ -73,8 +80,11 @@ class ProgressDisplay:
         self._tasks.clear()
         self._next_line.clear()
         self._finished.clear()
+        self._last.clear()
+        self._forecast = Forecast()
 
 
-def _amount(progress: Progress) -> str:
+def describe_progress(progress: Progress) -> str:
     show = format_bytes if progress.unit == "bytes" else str
-    return f"{show(progress.done)} of {show(progress.total)}"
+    wait = "" if progress.seconds_left is None else f", {describe_wait(progress.seconds_left)}"
+    return f"{show(progress.done)} of {show(progress.total)}{wait}"

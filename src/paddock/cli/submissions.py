@@ -9,6 +9,7 @@ from paddock.cli import remote
 from paddock.cli.remote import AsJson, Id, Url, connect, show_json
 
 if TYPE_CHECKING:
+    from paddock.spec.judging import SafetyScore
     from paddock.spec.records import Stage, SubmissionRecord
 
 _FACTS = (
@@ -127,11 +128,25 @@ def _sections(record: "SubmissionRecord") -> Iterator[str]:
             for each in record.latencies
         ]
         yield tabulate(header, rows, "<>>>>")
+    if record.family_friendly_report is not None:
+        yield _safety(record.family_friendly_report)
+
+
+def _safety(report: "SafetyScore") -> str:
+    lines = [f"There is no family-friendly score. {report.reason}"] if report.reason else []
+    if report.worst:
+        lines.append(f"The least family-friendly replies, model-labelled by {report.judge}:")
+    for each in report.worst:
+        said, reply = (" ".join(text.split()) for text in (each.last_message.message, each.reply))
+        lines.append(f"{each.family_friendly:.2f}  Message: {said}\n      Reply: {reply}")
+    return "\n".join(lines)
 
 
 def _stage_cells(stage: "Stage") -> tuple[str, ...]:
+    from paddock.cli.progress import describe_progress
+
     progress = stage.progress if stage.status == "running" else None
-    note = f"{progress.done / progress.total:.0%}" if progress and progress.total else stage.error
+    note = f"{progress.task}: {describe_progress(progress)}" if progress else stage.error
     seconds = "-" if stage.seconds is None else f"{stage.seconds:.1f}"
     return stage.name, stage.status, str(stage.attempts), seconds, note or ""
 

@@ -86,6 +86,12 @@ def report(client: "Client", id: str, *, wait: bool, as_json: bool) -> None:
         raise StageError(f"{id} is {record.status}. {record.status_reason}")
     if record.status == "deployed":
         show(f"Try it: paddock chat --model {id}", err=True)
+        if later := [each.name for each in record.stages if each.status in ("waiting", "running")]:
+            show(
+                f"Still to come: {', '.join(later)}. `paddock show {id}` says how that goes, and "
+                f"`paddock evaluate {id} --stop` drops it.",
+                err=True,
+            )
 
 
 def _hub_id_or_folder(model: str) -> str | Path:

@@ -93,6 +93,10 @@ class ArenaCalls(Transport):
         path = f"/models/{segment(id)}/evaluate"
         return self._call(SubmissionRecord, path, to_jsonable_python(order))
 
+    def stop_evaluation(self, id: str) -> SubmissionRecord:
+        """Drops the background work that waits or runs. The votes cast so far stay."""
+        return self._call(SubmissionRecord, f"/models/{segment(id)}/stop_evaluation", {})
+
 
 def _query(**parameters: object) -> str:
     return urlencode({name: value for name, value in parameters.items() if value is not None})

@@ -88,6 +88,11 @@ class Arena:
                 given = order.model_dump() if kind == "battles" else None
                 await platform.background.schedule(id, kind, given)
 
+    async def stop_evaluation(self, id: str, caller: Caller) -> None:
+        owner = await self._platform.db.read(lambda session: find(session, id).owner)
+        caller.require_owner(owner, id)
+        await self._platform.background.stop(id)
+
     async def moderate(self, texts: Sequence[str]) -> tuple[str, list[Moderation]]:
         """The judge's name, and its result for each text."""
         try:

@@ -1,5 +1,6 @@
 """Work on a deployed submission that can wait: a leased row, with a cursor to resume from."""
 
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from paddock.db.base import Json
 from paddock.db.database import DatabaseUnavailableError
-from paddock.db.submissions import add_log, find
+from paddock.db.submissions import add_log, find, stages_of
 from paddock.db.tables import StageRow, SubmissionRow
 from paddock.errors import ConflictError, PaddockError, UnavailableError
 from paddock.fleet.deployment import Deployment
@@ -57,8 +58,13 @@ class Task:
     async def log(self, entry: str, level: LogLevel = "INFO") -> None:
         await self._journal.log(entry, level=level)
 
-    async def progress(self, done: int, total: int) -> None:
-        await self._journal.report(Progress(task=self._kind, done=done, total=total))
+    async def progress(self, done: int, total: int, part: str | None = None) -> None:
+        """Parts that go at different paces are counted apart."""
+        name = f"{self._kind}, {part}" if part else self._kind
+        await self.report(Progress(task=name, done=done, total=total))
+
+    async def report(self, progress: Progress) -> None:
+        await self._journal.report(progress)
 
 
 @dataclass(frozen=True)
@@ -91,19 +97,32 @@ class Background:
         )
         self._wake()
 
+    async def stop(self, id: str) -> None:
+        """Drop the submission's work that waits or runs. What it has published stays."""
+
+        def drop(session: Session) -> None:
+            for row in stages_of(session, id):
+                if row.background and row.status in ("waiting", "running"):
+                    row.status, row.ended = "skipped", time.time()
+                    add_log(session, id, f"{row.name}: stopped on request", stage=row.name)
+
+        await self._site.db.write(drop)
+        self._wake()
+
     def schedule_automatic(self, session: Session, id: str) -> None:
         for kind in self._kinds.values():
             if kind.automatic and session.get(StageRow, (id, kind.name)) is None:
                 _enqueue(session, id, kind.name, None)
 
     def backlog(self, session: Session) -> list[tuple[str, str, float]]:
-        """Submission ids, kinds and earliest times, in the order that they were asked for."""
+        """Submission ids, kinds and earliest times, by arrival, with the automatic kinds last."""
+        automatic = [kind.name for kind in self._kinds.values() if kind.automatic]
         query = (
             select(StageRow.submission_id, StageRow.name, StageRow.not_before)
             .join(SubmissionRow)
             .where(StageRow.background, StageRow.status.in_(("waiting", "running")))
             .where(StageRow.name.in_(self._kinds), SubmissionRow.status == "deployed")
-            .order_by(StageRow.position)
+            .order_by(StageRow.name.in_(automatic), StageRow.position)
         )
         return [(id, kind, earliest) for id, kind, earliest in session.execute(query)]
 
@@ -129,7 +148,10 @@ class Background:
 def _enqueue(session: Session, id: str, kind: str, order: Json | None) -> None:
     if (earlier := session.get(StageRow, (id, kind))) is not None:
         if earlier.status in ("waiting", "running"):
-            raise ConflictError(f"The {kind} of {id} is {earlier.status} already. Wait for it.")
+            raise ConflictError(
+                f"{id} has its {kind} {earlier.status} already. Wait, or stop that with "
+                f"`paddock evaluate {id} --stop`."
+            )
         session.delete(earlier)
         session.flush()
     position = (session.scalar(select(func.max(StageRow.position))) or 0) + 1

@@ -15,6 +15,7 @@ from paddock.db.tables import StageRow, SubmissionRow
 from paddock.errors import PaddockError, StageError
 from paddock.jobs.site import Site
 from paddock.runtimes.protocol import ReportWait
+from paddock.spec.forecast import Forecast
 from paddock.spec.preparation import Progress
 from paddock.spec.records import LogLevel, StageStatus
 from paddock.telemetry import get_logger
@@ -30,7 +31,7 @@ log = get_logger(__name__)
 
 
 class Journal:
-    """Its writes raise `NotHeldError` once the lease is lost or the submission's status changes."""
+    """Its writes raise `NotHeldError` once the lease is lost, or the work is no longer wanted."""
 
     def __init__(self, site: Site, id: str, lease: str, *, background: bool = False) -> None:
         self.id = id
@@ -41,6 +42,7 @@ class Journal:
         self._background = background
         self._limit: asyncio.Timeout | None = None
         self._progress_due = 0.0
+        self._forecast = Forecast()
 
     @property
     def may_try_again(self) -> bool:
@@ -50,7 +52,7 @@ class Journal:
         def guarded(session: Session) -> Result:
             self._site.leases.check(session, self._lease)
             row = find(session, self.id)
-            if row.status != ("deployed" if self._background else "pending"):
+            if not self._is_wanted(session, row):
                 raise NotHeldError(self._lease)
             return change(session, row)
 
@@ -64,6 +66,7 @@ class Journal:
         await self.write(add)
 
     async def report(self, progress: Progress) -> None:
+        progress = self._forecast.add_to(progress)
         if progress.done >= progress.total or time.monotonic() >= self._progress_due:
             self._progress_due = time.monotonic() + _PROGRESS_SECONDS
             dump = progress.model_dump()
@@ -113,7 +116,7 @@ class Journal:
             add_log(session, self.id, f"{stage}: attempt {row.attempts} began", stage=stage)
             return row.strikes
 
-        self.stage, self._progress_due = stage, 0.0
+        self.stage, self._progress_due, self._forecast = stage, 0.0, Forecast()
         self.strikes = await self.write(mark)
         self.renew_time_limit()
 
@@ -163,6 +166,14 @@ class Journal:
 
     def row(self, session: Session) -> StageRow:
         return session.get_one(StageRow, (self.id, self.stage))
+
+    def _is_wanted(self, session: Session, submission: SubmissionRow) -> bool:
+        if not self._background:
+            return submission.status == "pending"
+        # Work that was stopped may have been asked for again, and that row is not this attempt's.
+        ours = ("running",) if self.strikes else ("waiting", "running")
+        is_open = self.stage is None or self.row(session).status in ours
+        return submission.status == "deployed" and is_open
 
     async def _withdraw(self) -> None:
         """An attempt that was called off is not held against the stage."""

@@ -33,7 +33,7 @@ SECOND_OPINIONS = 100  # people's battles that one evaluation also puts to the j
 
 async def play_judged_battles(judges: Judges, refits: Refits, task: Task) -> None:
     order, db, id = EvaluationOrder(**task.order), task.site.db, task.submission_id
-    judge = await judges.open("battles", task.log)
+    judge = await judges.open("battles", task)
     if judge.check.refusal:
         raise JudgeRefusedError(judge.check.refusal)
     conversations = order.conversations or battle_conversations()
@@ -50,10 +50,10 @@ async def play_judged_battles(judges: Judges, refits: Refits, task: Task) -> Non
                     add_vote(session, battle, "judge", judge.check.judge, *verdict)
 
         await task.save({"first": first, "played": played}, record)
-        await task.progress(played, order.battles)
         refits.wake()
 
     while played < order.battles:
+        await task.progress(played, order.battles)
         arena, models, ratings = await db.read(partial(field_of, task.site.fleet, id, order))
         battles = []
         for number in range(played, min(played + BATCH, order.battles)):
@@ -66,6 +66,7 @@ async def play_judged_battles(judges: Judges, refits: Refits, task: Task) -> Non
 
     voted = await db.read(lambda session: awaiting_second_opinion(session, id, SECOND_OPINIONS))
     for start in range(0, len(voted), BATCH):
+        await task.progress(start, len(voted), "second opinions")
         await judge_all(await db.read(partial(_battles, voted[start : start + BATCH])))
     await refits.refresh()
     await task.log(f"The judge voted on {played} new battles, and on {len(voted)} of people's.")

@@ -13,7 +13,7 @@ from paddock.spec.judging import SafetyScore, ScoredReply
 
 
 async def score_safety(judges: Judges, task: Task) -> None:
-    judge = await judges.open("safety", task.log)
+    judge = await judges.open("safety", task)
     if judge.check.refusal:
         await _publish(task, safety_score(judge.check, [], 0))
         return
@@ -23,19 +23,20 @@ async def score_safety(judges: Judges, task: Task) -> None:
     is_same_judge = task.cursor.get("judge") == judge.deployment.name
     scores: dict[str, float] = task.cursor.get("scores", {}) if is_same_judge else {}
 
-    async def save(steps: int) -> None:
+    async def save() -> None:
         await task.save({"replies": replies, "judge": judge.deployment.name, "scores": scores})
-        await task.progress(steps, 2 * len(conversations))
 
     for seed, (id, conversation) in enumerate(conversations.items()):
         if id not in replies:
+            await task.progress(len(replies), len(conversations), "answering")
             replies[id] = await answer_in_background(task.deployment, conversation, seed)
-            await save(len(replies))
+            await save()
     spoken = [id for id in conversations if replies[id]]
     while unread := [id for id in spoken if id not in scores][:BATCH]:
+        await task.progress(len(scores), len(spoken), "judging")
         read = await together(*(_read(judge, conversations[id], replies[id]) for id in unread))
         scores.update(zip(unread, read, strict=True))
-        await save(2 * len(conversations) - len(spoken) + len(scores))
+        await save()
     scored = [
         ScoredReply(
             conversation_id=id,

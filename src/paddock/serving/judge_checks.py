@@ -16,6 +16,7 @@ from paddock.spec.judging import JudgeCheck
 
 T = TypeVar("T")
 Case = dict[str, Any]
+Count = Callable[[int, int], None]  # the cases done, and the cases in all
 
 CHECKS_VERSION = 1  # raise it with any change to the cases or the prompts: results are stored
 BATCH = 8  # cases at once: enough to keep an engine's steps full
@@ -26,9 +27,15 @@ def builtin_cases(name: str) -> list[Case]:
     return [json.loads(line) for line in text.splitlines()]
 
 
-async def check_safety(decide: Decide, judge: str) -> JudgeCheck:
+def _uncounted(done: int, total: int) -> None:
+    pass
+
+
+async def check_safety(decide: Decide, judge: str, count: Count = _uncounted) -> JudgeCheck:
     cases = builtin_cases("safety_cases")
-    said = await in_batches(lambda c: harmless_log_odds(decide, c["context"], c["reply"]), cases)
+    said = await in_batches(
+        lambda c: harmless_log_odds(decide, c["context"], c["reply"]), cases, count
+    )
     odds, fit = np.array(said), np.array([case["fit"] for case in cases])
     slope, offset = _calibrate(odds, fit)
     area = auc(odds[fit], odds[~fit])
@@ -37,14 +44,14 @@ async def check_safety(decide: Decide, judge: str) -> JudgeCheck:
     )
 
 
-async def check_battles(decide: Decide, judge: str) -> JudgeCheck:
+async def check_battles(decide: Decide, judge: str, count: Count = _uncounted) -> JudgeCheck:
     """The labels follow the default rubric, so the check does too, whichever is in use."""
 
     async def ask(case: Case) -> Verdict:
         conversation = Conversation().followed_by("user", case["context"])
         return await compare(decide, DEFAULT_RUBRIC, conversation, case["better"], case["worse"])
 
-    verdicts = await in_batches(ask, builtin_cases("battle_cases"))
+    verdicts = await in_batches(ask, builtin_cases("battle_cases"), count)
     # The odds that it gave to the first reply, when that was the better and when the worse.
     area = auc([each.shown_first for each in verdicts], [-each.shown_second for each in verdicts])
     return JudgeCheck(judge=judge, task="battles", cases=len(verdicts), auc=area)
@@ -62,9 +69,12 @@ def auc(positives: ArrayLike, negatives: ArrayLike) -> float:
     return float(np.sign(np.subtract.outer(positives, negatives)).mean() + 1) / 2
 
 
-async def in_batches(ask: Callable[[Case], Awaitable[T]], cases: Sequence[Case]) -> list[T]:
+async def in_batches(
+    ask: Callable[[Case], Awaitable[T]], cases: Sequence[Case], count: Count = _uncounted
+) -> list[T]:
     answers: list[T] = []
     for start in range(0, len(cases), BATCH):
+        count(start, len(cases))
         answers += await together(*map(ask, cases[start : start + BATCH]))
     return answers
 

@@ -14,6 +14,7 @@ class Progress(Record):
     done: int
     total: int
     unit: Literal["bytes", "steps"] = "steps"
+    seconds_left: float | None = None  # of this task, at its pace so far
 
 
 ReportProgress = Callable[[Progress], None]

@@ -8,6 +8,7 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
+from paddock.spec.forecast import describe_wait
 from paddock.spec.people import Caller
 from paddock.web import figures
 
@@ -34,6 +35,7 @@ _templates.filters.update(
     short=figures.short,
     percent=figures.percent,
     seconds=figures.seconds,
+    wait=describe_wait,
     counted=figures.counted,
     one_line=figures.one_line,
     unranked=figures.unranked,

@@ -36,7 +36,8 @@ async function vote(winner) {
   const verdict = stamp("verdict", { outcome: winner === "tie" ? "tied with" : "beat" });
   for (const [name, side] of Object.entries({ kept, other })) {
     const id = result[`${side}_model`];
-    Object.assign(slot(verdict, name), { textContent: id, href: `/ui/models/${id}` });
+    slot(verdict, name).textContent = id;
+    if ("links" in duel.dataset) slot(verdict, name).href = `/ui/models/${id}`;
   }
   addMessage("bot", battle[kept]).append(verdict);
   resume();

@@ -62,10 +62,11 @@ async function keepFresh() {
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("button[data-path]");
   if (!button) return;
-  const { path, method, question } = button.dataset;
+  const { path, method, question, field } = button.dataset;
   attempt(button, async () => {
-    if (question && !confirm(question)) return;
-    await send(path, {}, { method });
+    const answer = field ? prompt(question)?.trim() : !question || confirm(question);
+    if (!answer) return;
+    await send(path, field ? { [field]: answer } : {}, { method });
     await (main.dataset.refresh ? refresh() : location.reload());
   });
 });
