@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import os
 from pathlib import Path
 
 from paddock.errors import ConfigurationError
@@ -25,7 +26,8 @@ def read_text(path: Path, *, what: str, max_bytes: int) -> str:
     """The file's text with `\\n` line ends. `what` names the file in errors, as in "key file"."""
     try:
         with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
+            _check_size(os.fstat(file.fileno()).st_size, f"{what} {path}", max_bytes)
+            data = file.read(max_bytes + 1)  # a pipe has no size
     except OSError as error:
         raise ConfigurationError(f"Cannot read the {what} {path}: {error.strerror}.") from error
     return decode_text(data, what=f"{what} {path}", max_bytes=max_bytes)
@@ -33,8 +35,7 @@ def read_text(path: Path, *, what: str, max_bytes: int) -> str:
 
 def decode_text(data: bytes, *, what: str, max_bytes: int) -> str:
     """As `read_text`, for bytes that came another way, such as through a pipe."""
-    if len(data) > max_bytes:
-        raise ConfigurationError(f"The {what} is larger than the limit of {max_bytes:,} bytes.")
+    _check_size(len(data), what, max_bytes)
     text = None
     if encoding := _detect_encoding(data):
         with contextlib.suppress(UnicodeDecodeError):
@@ -44,6 +45,11 @@ def decode_text(data: bytes, *, what: str, max_bytes: int) -> str:
     # Joining files leaves marks at the starts of lines, and DOS tools end a file with Ctrl-Z.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     return text.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _check_size(size: int, what: str, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise ConfigurationError(f"The {what} is larger than the limit of {max_bytes:,} bytes.")
 
 
 def _detect_encoding(data: bytes) -> str | None:

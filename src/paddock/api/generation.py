@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Protocol, cast
 
 from paddock.api.exchange import Exchange
+from paddock.backends.limits import MAX_LOGPROBS
 from paddock.errors import ContextLengthError, InvalidRequestError
 from paddock.fleet.deployment import Deployment
 from paddock.spec.events import Delta, Event, Finished, Started
 from paddock.spec.requests import GenerateRequest
-
-MAX_HELD_LOGPROBS = 1_000_000
 
 NumberedDeltas = AsyncGenerator[tuple[int, Delta], None]
 
@@ -54,9 +53,9 @@ class Generation:
                     started, events = await self._start(request, stack)
                     streams.append(events)
                     logprobs += _logprobs_to_hold(request, started)
-                    if logprobs > MAX_HELD_LOGPROBS:
+                    if logprobs > MAX_LOGPROBS:
                         raise InvalidRequestError(
-                            f"One response may hold {MAX_HELD_LOGPROBS:,} logprobs, alternatives "
+                            f"One response may hold {MAX_LOGPROBS:,} logprobs, alternatives "
                             "included, and this could have more. Ask for fewer, or stream.",
                             param="logprobs",
                         )

@@ -36,7 +36,7 @@ def _as_texts(given: Any) -> Any:
 class ModerationRequest(Record):
     input: Annotated[
         list[str],
-        Field(min_length=1, max_length=MAX_INPUTS),
+        Field(min_length=1, max_length=MAX_INPUTS, fail_fast=True),
         BeforeValidator(_as_texts, json_schema_input_type=str | list[str] | list[TextPart]),
     ]
     model: str | None = None  # whatever it says, the judge answers

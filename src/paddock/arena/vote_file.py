@@ -9,7 +9,14 @@ from typing import Any
 
 from paddock.arena.votes import Votes, length_gap
 from paddock.errors import ConfigurationError
-from paddock.serving.rows import Rows, column_name, json_rows, looks_like_json, table_rows
+from paddock.serving.rows import (
+    Rows,
+    column_name,
+    json_rows,
+    looks_like_json,
+    no_header,
+    table_rows,
+)
 from paddock.spec.arena import Winner
 from paddock.user_files import read_text
 
@@ -32,7 +39,7 @@ def read_votes(path: Path, *, with_lengths: bool = False) -> Votes:
     if looks_like_json(text):
         rows = json_rows(text, path, "vote")
     elif (rows := table_rows(text, path, lambda header: _sides(header) is not None)) is None:
-        raise ConfigurationError(f"{path} has no header with the columns {_COLUMNS}.")
+        raise no_header(path, f"the columns {_COLUMNS}")
     votes = Votes.from_rows(_votes(rows, path, with_lengths))
     if not len(votes):
         raise ConfigurationError(f"{path} has no votes between two different models.")

@@ -11,13 +11,13 @@ MAX_STOP_STRINGS = 64
 MAX_STOP_CHARACTERS = 256
 MAX_LOGPROBS = 1_000_000  # in one response, alternatives included
 
-_CHARACTERS_PER_CONTEXT_TOKEN = 32  # prose has about 4 a token
-_CHARACTERS_ALWAYS_COUNTED = 500_000
+CHARACTERS_PER_CONTEXT_TOKEN = 32  # prose has about 4 a token
+CHARACTERS_ALWAYS_COUNTED = 500_000
 
 
 def max_prompt_characters(info: ModelInfo) -> int:
     """Longer text is refused without being tokenized."""
-    return max(_CHARACTERS_ALWAYS_COUNTED, _CHARACTERS_PER_CONTEXT_TOKEN * info.max_context)
+    return max(CHARACTERS_ALWAYS_COUNTED, CHARACTERS_PER_CONTEXT_TOKEN * info.max_context)
 
 
 def check_generates(info: ModelInfo) -> None:

@@ -16,7 +16,8 @@ from paddock.user_files import read_text
 
 MAX_FILE_BYTES = 256 << 10
 MAX_MODELS = 64
-MAX_FILES = 128  # one, and those that it names
+MAX_FILES = 128  # that one file names, itself or through others
+MAX_TOTAL_BYTES = 1 << 20  # of all those
 SUFFIXES = (".yaml", ".yml", ".json")
 
 _ALIASES = {"platform": "backend", "hf_token": "hf_auth_token"}
@@ -96,10 +97,16 @@ class _Search:
 
     def __init__(self) -> None:
         self.documents: list[Node] = []
-        self._files = 0
+        self._files = self._bytes = 0
 
     def in_file(self, path: Path) -> Iterator[tuple[Draft, bool]]:
         text = read_text(path, what="model file", max_bytes=MAX_FILE_BYTES)
+        self._bytes += len(text.encode())
+        if self._bytes > MAX_TOTAL_BYTES:
+            raise ConfigurationError(
+                f"With {path}, the model files are past the limit of {MAX_TOTAL_BYTES:,} bytes "
+                "in all. Does one name itself?"
+            )
         yield from self._in_documents(parse(text, path))
 
     def _in_documents(self, documents: list[Node]) -> Iterator[tuple[Draft, bool]]:
@@ -144,7 +151,7 @@ class _Search:
                 yield from self._in_node(entry)
                 continue
             self._files += 1
-            if self._files >= MAX_FILES:
+            if self._files > MAX_FILES:
                 raise entry.error(f"More than {MAX_FILES} files are named. Does one name itself?")
             # Ray looks from where it was started, which a file's author may have relied on.
             places = (entry.file.parent / entry.take(), Path(entry.value))

@@ -15,6 +15,7 @@ from paddock.serving.rows import (
     explain,
     json_rows,
     looks_like_json,
+    no_header,
     table_rows,
 )
 from paddock.spec.arena import MAX_CONVERSATIONS
@@ -65,7 +66,7 @@ def _rows(text: str, path: Path) -> Rows:
     if suffix not in (".csv", ".tsv"):
         return ((n, line) for n, line in enumerate(text.split("\n"), start=1) if line.strip())
     if (rows := table_rows(text, path, _names_a_text)) is None:
-        raise ConfigurationError(f"{path} has no header with a column `prompt` or `conversation`.")
+        raise no_header(path, "a column `prompt` or `conversation`")
     return ((line, row) for line, row in rows if _names_a_text([key for key in row if row[key]]))
 
 

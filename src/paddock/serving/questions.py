@@ -36,7 +36,9 @@ class WrittenQuestion(BaseModel):
 
     id: str = "decision"
     question: str = Field(min_length=1)
-    options: list[WrittenOption] = Field(min_length=MIN_OPTIONS, max_length=MAX_OPTIONS)
+    options: list[WrittenOption] = Field(
+        min_length=MIN_OPTIONS, max_length=MAX_OPTIONS, fail_fast=True
+    )
 
     @field_validator("options")
     @classmethod

@@ -65,6 +65,13 @@ def table_rows(text: str, path: Path, is_header: Callable[[Sequence[str]], bool]
     return None
 
 
+def no_header(path: Path, columns: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{path} has no header with {columns}. At most {MAX_LINES_ABOVE_HEADER} lines may be "
+        "above it."
+    )
+
+
 def explain(error: ValueError) -> str:
     """What is wrong with a row, in a sentence or a few."""
     return (

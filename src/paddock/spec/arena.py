@@ -78,11 +78,16 @@ class BattlePage(Record):
 class EvaluationOrder(Record):
     """Background work to do on a submission. All but `tasks` is about its judged battles."""
 
-    tasks: tuple[Literal["profile", "safety", "battles"], ...] | None = None  # None: all that can
+    # None: all that can run.
+    tasks: tuple[Literal["profile", "safety", "battles"], ...] | None = Field(None, fail_fast=True)
     battles: int = Field(default=DEFAULT_JUDGED_BATTLES, ge=1, le=MAX_JUDGED_BATTLES)
-    opponents: tuple[Name, ...] = Field(default=(), max_length=1000)  # none: its whole arena
+    opponents: tuple[Name, ...] = Field(
+        default=(), max_length=1000, fail_fast=True
+    )  # none: its whole arena
     # Used in turn. With none, the built-in ones are.
-    conversations: tuple[Conversation, ...] = Field(default=(), max_length=MAX_JUDGED_BATTLES)
+    conversations: tuple[Conversation, ...] = Field(
+        default=(), max_length=MAX_JUDGED_BATTLES, fail_fast=True
+    )
     rubric: str | None = Field(default=None, min_length=1, max_length=MAX_RUBRIC_CHARACTERS)
 
 

@@ -51,7 +51,9 @@ class GenerationParams(Record):
     top_k: int = Field(default=40, ge=0, le=MAX_TOKENS)  # 0 is off
     presence_penalty: float = Field(default=0.0, ge=-2, le=2)
     frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
-    stopping_words: tuple[_StoppingWord, ...] | None = Field(None, max_length=MAX_STOPPING_WORDS)
+    stopping_words: tuple[_StoppingWord, ...] | None = Field(
+        None, max_length=MAX_STOPPING_WORDS, fail_fast=True
+    )
     max_input_tokens: int | None = Field(default=None, ge=1, le=MAX_TOKENS)
     max_output_tokens: int | None = Field(default=None, ge=1, le=MAX_TOKENS)
     best_of: int = Field(default=8, ge=1, le=MAX_BEST_OF)
@@ -104,7 +106,9 @@ class Conversation(Record):
     prompt: _Text = ""  # the scene, or example dialogue
     bot_name: _Name = DEFAULT_BOT_NAME
     user_name: _Name = DEFAULT_USER_NAME
-    chat_history: tuple[ChatMessage, ...] = Field(default=(), max_length=MAX_HISTORY_MESSAGES)
+    chat_history: tuple[ChatMessage, ...] = Field(
+        default=(), max_length=MAX_HISTORY_MESSAGES, fail_fast=True
+    )
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:

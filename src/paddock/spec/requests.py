@@ -11,6 +11,8 @@ from paddock.spec.sampling import Sampling
 
 MAX_CANDIDATES = 64
 MAX_TOP_LOGPROBS = 20
+MAX_TOOLS = 128
+TOOL_NAME = r"^[A-Za-z0-9_.:/-]{1,128}$"
 
 
 class ToolCall(Record):

@@ -7,6 +7,7 @@ from pydantic_core import from_json
 
 MAX_DEPTH = 64
 MAX_VALUES = 300_000  # above any context's worth of token ids
+MAX_KEYS = 10_000  # in one object: pydantic builds an error for each that it does not know
 
 _TOO_DEEP = f"it nests deeper than the limit of {MAX_DEPTH} levels"
 
@@ -34,6 +35,8 @@ def _children(values: list[Any]) -> list[Any]:
     children: list[Any] = []
     for value in values:
         if isinstance(value, dict):
+            if len(value) > MAX_KEYS:
+                raise ValueError(f"an object in it has more than the limit of {MAX_KEYS:,} keys")
             children += value.values()
         elif isinstance(value, list):
             children += value

@@ -122,7 +122,9 @@ class Submission(Recipe):
 class Blend(Record):
     """Each turn is answered by one of `submissions`, picked at random."""
 
-    submissions: tuple[Name, ...] = Field(min_length=2, max_length=MAX_BLEND_MEMBERS)
+    submissions: tuple[Name, ...] = Field(
+        min_length=2, max_length=MAX_BLEND_MEMBERS, fail_fast=True
+    )
     model_name: Name | None = None
     arena: ArenaName | None = DEFAULT_ARENA
 

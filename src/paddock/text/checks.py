@@ -5,6 +5,8 @@ from typing import Any
 from paddock.errors import ContextLengthError, InvalidRequestError
 from paddock.spec.strict_json import MAX_DEPTH
 
+MAX_FORMATTED_CHARACTERS = 4_000_000
+
 
 def check_unicode(text: str, what: str) -> None:
     """JSON can spell half of a surrogate pair, which is no character and has no tokens."""
@@ -22,6 +24,15 @@ def check_length(characters: int, limit: int | None) -> None:
         raise ContextLengthError(
             f"The prompt has at least {characters} characters, far more than fit the context. "
             f"Text past {limit} characters is refused before its tokens are counted. Shorten it."
+        )
+
+
+def check_formatted(characters: int) -> None:
+    """Templates can multiply a conversation, and all of it is tokenized before any is cut."""
+    if characters > MAX_FORMATTED_CHARACTERS:
+        raise ContextLengthError(
+            f"Once formatted, the conversation is past the limit of {MAX_FORMATTED_CHARACTERS:,} "
+            "characters. Leave out its oldest messages, or shorten the formatter's templates."
         )
 
 

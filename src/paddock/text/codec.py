@@ -1,5 +1,6 @@
 """Everything that a model's folder says about turning prompts into token ids."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -95,7 +96,12 @@ class TextCodec:
         if prompt.prompt_format is not None:
             check_length(sum(len(m.content or "") for m in prompt.messages), max_characters)
             literals = self.tokenizer.literals
-            text = write_messages(prompt.prompt_format, prompt, literals.mark, literals.join)
+
+            def join(pieces: Sequence[str]) -> str:
+                check_length(sum(map(len, pieces)), max_characters)
+                return literals.join(pieces)
+
+            text = write_messages(prompt.prompt_format, prompt, literals.mark, join)
             return self.encode_text(text, max_characters)
         return self.encode_rendered(self.template.render(prompt, max_characters), max_characters)
 

@@ -7,16 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from paddock.errors import InvalidRequestError
-from paddock.spec.requests import ChatPrompt, Tool
+from paddock.spec.requests import MAX_TOOLS, TOOL_NAME, ChatPrompt, Tool
 from paddock.text.call_formats import CallFormat
 from paddock.text.schemas import check_schema
 from paddock.text.tokenizer import Tokenizer
 
-MAX_TOOLS = 128
-
 # Room to indent, but not to write whitespace for ever.
 _JSON_OPTIONS = {"whitespace_pattern": r" |\n[ \t]{0,20}"}
-_TOOL_NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
 _ANY_TEXT = "/(?s:.*)/"
 _PLAIN_OBJECT_KEYWORDS = {"type", "properties", "required", "title", "description", "$defs"}
 
@@ -139,7 +136,7 @@ def _check_tools(tools: Sequence[Tool]) -> None:
         )
     names = [tool.name for tool in tools]
     for name in names:
-        if not _TOOL_NAME.fullmatch(name):
+        if not re.fullmatch(TOOL_NAME, name):
             raise InvalidRequestError(
                 f"The tool name {name[:128]!r} must be 1 to 128 ASCII letters, digits or _.:/-",
                 param="tools",

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from paddock.spec.character import DEFAULT_BOT_NAME, Formatter
 from paddock.spec.requests import Message
+from paddock.text.checks import check_formatted
 from paddock.text.pieces import Join, fill
 from paddock.text.script import Line, Script
 
@@ -46,11 +47,15 @@ class FormatterLayout:
         for number, line in enumerate(script.lines):
             skipped = 0 if number else script.skipped_characters
             pieces.append(self.write_line(script, line)[skipped:])
-        return self.join([*pieces, *_fill(formatter.response_template, script)])
+        pieces += _fill(formatter.response_template, script)
+        check_formatted(sum(map(len, pieces)))
+        return self.join(pieces)
 
     def write_line(self, script: Script, line: Line) -> str:
         template = self.formatter.user_template if line.from_user else self.formatter.bot_template
-        return self.join(_fill(template, script, message=line.text))
+        pieces = _fill(template, script, message=line.text)
+        check_formatted(sum(map(len, pieces)))
+        return self.join(pieces)
 
     @property
     def before_reply(self) -> str:

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from paddock.errors import ContextLengthError
 from paddock.spec.character import Dropped
+from paddock.text.checks import check_formatted
 from paddock.text.layouts import Layout
 from paddock.text.script import Script
 
@@ -97,7 +98,11 @@ class _History:
         self._script = replace(script, prompt=None)
         self._layout = layout
         self._ruler = ruler
-        counts = ruler.count_pieces([layout.write_line(script, line) for line in script.lines])
+        written, characters = [], 0
+        for line in script.lines:
+            written.append(layout.write_line(script, line))
+            check_formatted(characters := characters + len(written[-1]))
+        counts = ruler.count_pieces(written)
         sizes = (count + layout.tokens_around_line for count in counts)
         *self._starts, self.tokens = accumulate(sizes, initial=0)
 

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from paddock.api.openai.messages import OpenAIMessage
 from paddock.api.openai.parameters import Parameters
 from paddock.api.openai.structured import FunctionTool, ResponseFormat
 from paddock.spec.prompt_format import PromptFormat
-from paddock.spec.requests import MAX_TOP_LOGPROBS, ChatPrompt, GenerateRequest
+from paddock.spec.requests import MAX_TOOLS, MAX_TOP_LOGPROBS, ChatPrompt, GenerateRequest
 
 MAX_MESSAGES = 4096
-MAX_TOOLS = 128
+MAX_PARTS = 8192  # in lists of content and of tool calls, which are checked on the event loop
 
 ToolChoice = Annotated[
     Annotated[Literal["none", "auto", "required"], Tag("mode")]
@@ -42,6 +42,15 @@ class ChatRequest(Parameters):
     tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
     chat_template_kwargs: dict[str, Any] = Field(default={})
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _limit_parts(cls, messages: Any) -> Any:
+        objects = [m for m in messages if isinstance(m, dict)] if isinstance(messages, list) else []
+        values = (message.get(key) for message in objects for key in ("content", "tool_calls"))
+        if sum(len(value) for value in values if isinstance(value, list)) > MAX_PARTS:
+            raise ValueError(f"At most {MAX_PARTS:,} content parts and tool calls may be sent")
+        return messages
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -36,8 +36,9 @@ class Fields(Record):
             for key, value in data.items()
             if key not in cls.harmless and value is not None and value != cls.harmless_at.get(key)
         }
-        known = {field.alias or name for name, field in cls.model_fields.items()}
         # Pydantic builds an error for every unknown key, which is slow when there are thousands.
-        for key in [key for key in kept if key not in known][_MAX_REPORTED_KEYS:]:
-            del kept[key]
+        if len(kept) > _MAX_REPORTED_KEYS:
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            for key in [key for key in kept if key not in known][_MAX_REPORTED_KEYS:]:
+                del kept[key]
         return kept

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from paddock.api.openai.fields import Fields
-from paddock.spec.requests import Tool
+from paddock.spec.requests import TOOL_NAME, Tool
 
 
 class NamedSchema(Fields):
@@ -33,7 +33,7 @@ class ResponseFormat(Fields):
 class Function(Fields, Tool):
     harmless = frozenset({"strict"})
 
-    name: str = Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")
+    name: str = Field(pattern=TOOL_NAME)
 
 
 class FunctionTool(Fields):

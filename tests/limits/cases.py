@@ -1,0 +1,371 @@
+"""For each row of docs/limits.md, the code's own figure and an input that is past it."""
+
+import io
+import json
+import os
+import tarfile
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from paddock import settings
+from paddock.api import moderations, server
+from paddock.api.guards import stalls
+from paddock.api.openai import chat_request, completion_request, parameters
+from paddock.api.options import ApiOptions
+from paddock.arena import battles, ratings, vote_file
+from paddock.artifacts import manifest
+from paddock.backends import decision_prompts, limits
+from paddock.cli import compare, remote
+from paddock.db import keys, submissions
+from paddock.jobs import lifecycle, records, workload
+from paddock.model_files import document, reader
+from paddock.prepare import config_limits, hub
+from paddock.replica import wire
+from paddock.serving import cases, conversations, rows
+from paddock.spec import arena, character, paging, placeholders, requests, strict_json, uploads
+from paddock.spec.decisions import MAX_OPTIONS
+from paddock.spec.people import KeyGrant
+from paddock.spec.submission import MAX_BLEND_MEMBERS
+from paddock.text import checks, files, renderer, schemas
+from paddock.user_files import decode_text
+from paddock.web import sessions
+from tests.support.scripted_front import CHAT, DECIDE, QUESTION
+
+CONTEXT = 2048
+API, DEFAULTS, GRANT = ApiOptions(), settings.Settings(), KeyGrant(user="someone")
+
+
+class Request(NamedTuple):
+    """`make` takes one more than the limit, and gives the path and the body."""
+
+    limit: int | None  # None: the context
+    make: Callable
+    also: tuple = ()  # the row's other figures
+
+
+class File(NamedTuple):
+    """`make` takes one more than the limit, and gives the file's text or its size."""
+
+    limit: int
+    read: Callable
+    make: Callable = int
+    name: str = "file"
+
+
+class ShownBy(NamedTuple):
+    """It takes time or state to pass this one, so it has a test of its own."""
+
+    test: str
+    figures: tuple = ()
+
+
+def chat(**fields):
+    return "/v1/chat/completions", CHAT | {"max_tokens": 1} | fields
+
+
+def complete(**fields):
+    return "/v1/completions", {"prompt": "Hi"} | fields
+
+
+def schema(**keywords):
+    return chat(response_format={"type": "json_schema", "json_schema": {"schema": keywords}})
+
+
+def tools(*names):
+    return chat(tools=[{"function": {"name": name}} for name in names])
+
+
+def talk(model="default", **fields):
+    return f"/models/{model}/chat", fields
+
+
+def lines(count):
+    return [{"sender": "user", "message": str(number)} for number in range(count)]
+
+
+def submit(**fields):
+    return "/models/submit", {"model_repo": "a/b"} | fields
+
+
+def question(options, description=None):
+    return QUESTION | {
+        "options": [{"id": str(n), "description": description} for n in range(options)]
+    }
+
+
+def shared(*decisions, **fields):
+    return "/decide/shared", {"state": "It is.", "decisions": decisions} | fields
+
+
+def evaluate(**fields):
+    return "/models/default/evaluate", fields
+
+
+def numbered(count, value):
+    return {str(number): value for number in range(count)}
+
+
+def archive(count):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as tar:
+        for number in range(count):
+            tar.addfile(tarfile.TarInfo(f"{number}.json"))
+    return "/uploads", data.getvalue()
+
+
+def references(depth):
+    count = depth // 2 + 1  # each stands two levels down
+    targets = [{"$ref": f"#/$defs/{number}"} for number in range(count)]
+    return schema(anyOf=targets, **{"$defs": numbered(count, {})})
+
+
+def read_config(path):
+    settings.load_settings({}, {}, path)
+
+
+def check_config(path):
+    config_limits.check_config(files.read_object(path))
+
+
+def config_with(key):
+    return lambda count: json.dumps({key: count})
+
+
+def aliased(values):
+    return f"a: &a [{'0,' * 999}]\nb: [{'*a,' * (values // 1000 + 1)}]"
+
+
+def read_piped(path):
+    with path.open("rb") as file:
+        data = os.read(file.fileno(), remote.MAX_INPUT_BYTES + 1)
+    decode_text(data, what="piped input", max_bytes=remote.MAX_INPUT_BYTES)
+
+
+model_file = partial(File, read=reader.read_model_file, name="model.yaml")
+
+CASES = {
+    "A JSON body, as sent and after decompression": Request(
+        API.max_body_bytes, lambda n: ("/decide", b" " * n)
+    ),
+    "The bodies of all requests in progress": ShownBy(
+        "test_bodies_in_progress_share_a_budget", (API.max_held_body_bytes,)
+    ),
+    "Unfinished headers": ShownBy("test_endless_headers_are_refused", (server.MAX_HEADER_BYTES,)),
+    "Levels of JSON": Request(
+        strict_json.MAX_DEPTH, lambda n: ("/decide", b"[" * n + b"0" + b"]" * n)
+    ),
+    "Values in a body": Request(strict_json.MAX_VALUES, lambda n: ("/decide", [0] * n)),
+    "Keys in one object": Request(strict_json.MAX_KEYS, lambda n: ("/decide", numbered(n, 0))),
+    "A client that stops sending or reading": ShownBy(
+        "test_a_client_that_sends_a_byte_now_and_then_is_dropped",
+        (API.stall_seconds, stalls.MIN_BYTES_PER_SECOND),
+    ),
+    "An idle connection": ShownBy("test_an_idle_connection_is_closed", (server.IDLE_SECONDS,)),
+    "Requests running or waiting, for each replica": ShownBy(
+        "test_a_full_queue_gives_429_and_health_still_answers", (DEFAULTS.max_queue,)
+    ),
+    "Rows in a page of submissions or of the leaderboard": Request(
+        paging.MAX_PAGE_SIZE, lambda n: (f"/models/summaries?limit={n}", None)
+    ),
+    "A prompt and its completion": Request(None, lambda n: complete(prompt=[5] * n)),
+    "Text that is tokenized at all": Request(
+        limits.CHARACTERS_ALWAYS_COUNTED,
+        lambda n: complete(prompt="a" * n),
+        also=(limits.CHARACTERS_PER_CONTEXT_TOKEN,),
+    ),
+    "Messages": Request(chat_request.MAX_MESSAGES, lambda n: chat(messages=CHAT["messages"] * n)),
+    "Content parts and tool calls in them": Request(
+        chat_request.MAX_PARTS,
+        lambda n: chat(messages=[{"role": "user", "content": [{"type": "text", "text": "a"}] * n}]),
+    ),
+    "Choices for a prompt (`n`)": Request(requests.MAX_CANDIDATES, lambda n: chat(n=n)),
+    "Prompts times `n`": Request(
+        completion_request.MAX_CHOICES, lambda n: complete(prompt=["a"] * (n // 3), n=3)
+    ),
+    "Stop strings": Request(limits.MAX_STOP_STRINGS, lambda n: chat(stop=list(numbered(n, 0)))),
+    "Characters in a stop string": Request(
+        limits.MAX_STOP_CHARACTERS, lambda n: chat(stop="a" * n)
+    ),
+    "Entries in `logit_bias`": Request(
+        parameters.MAX_LOGIT_BIASES, lambda n: chat(logit_bias=numbered(n, 1))
+    ),
+    "Alternatives for each token": Request(
+        requests.MAX_TOP_LOGPROBS, lambda n: complete(logprobs=n)
+    ),
+    "Logprobs that a plain response could hold, or an echoed prompt, with alternatives": Request(
+        limits.MAX_LOGPROBS, lambda n: complete(logprobs=19, n=50, max_tokens=n // 1000 + 1)
+    ),
+    "One rendering of a chat template": ShownBy(
+        "test_a_failing_template_gives_its_cause_and_harms_no_other",
+        (
+            *(renderer.CPU_SECONDS, renderer.MEMORY_BYTES),
+            *(renderer.OUTPUT_CHARACTERS, renderer.OUTPUT_GROWTH),
+        ),
+    ),
+    "Tools": Request(requests.MAX_TOOLS, lambda n: tools(*numbered(n, 0))),
+    "A tool's name": Request(128, lambda n: tools("a" * n)),
+    "Characters in a schema": Request(schemas.MAX_CHARACTERS, lambda n: schema(title="a" * n)),
+    "Values in a schema": Request(schemas.MAX_VALUES, lambda n: schema(enum=list(range(n)))),
+    "Keys in one object of a schema": Request(
+        schemas.MAX_KEYS, lambda n: schema(properties=numbered(n, {}))
+    ),
+    "`patternProperties` in a schema": Request(
+        schemas.MAX_PATTERN_PROPERTIES, lambda n: schema(patternProperties=numbered(n, {}))
+    ),
+    "The depths at which a schema's distinct `$ref`s stand, added up": Request(
+        schemas.MAX_REFERENCE_DEPTH, references
+    ),
+    "Messages in a conversation": Request(
+        character.MAX_HISTORY_MESSAGES, lambda n: talk(chat_history=lines(n))
+    ),
+    "Characters in a conversation": Request(
+        character.MAX_CONVERSATION_CHARACTERS, lambda n: talk(memory="a" * (n - 1), prompt="a")
+    ),
+    "Characters in a conversation once it is formatted": Request(
+        checks.MAX_FORMATTED_CHARACTERS, lambda n: talk("wordy", chat_history=lines(n // 1000 + 1))
+    ),
+    "Characters in a speaker's name": Request(256, lambda n: talk(bot_name="a" * n)),
+    "`best_of`": Request(character.MAX_BEST_OF, lambda n: submit(generation_params={"best_of": n})),
+    "Stopping words": Request(
+        character.MAX_STOPPING_WORDS,
+        lambda n: submit(generation_params={"stopping_words": ["a"] * n}),
+    ),
+    "Characters in a formatter's template": Request(
+        placeholders.MAX_TEMPLATE_CHARACTERS, lambda n: submit(formatter={"bot_template": "a" * n})
+    ),
+    "Placeholders in a formatter's template": Request(
+        placeholders.MAX_PLACEHOLDERS, lambda n: submit(formatter={"bot_template": "{message}" * n})
+    ),
+    "Options of a question": Request(MAX_OPTIONS, lambda n: shared(question(n))),
+    "Questions in a request": Request(DEFAULTS.max_decisions, lambda n: shared(*[QUESTION] * n)),
+    "The state and one question": Request(None, lambda n: ("/decide", DECIDE | {"state": "?" * n})),
+    "Prompts that `debias` makes": Request(
+        decision_prompts.MAX_DEBIAS_PROMPTS,
+        lambda n: shared(*[question(19)] * (n // 19), debias=True),
+    ),
+    "Characters in those prompts, besides the state": Request(
+        decision_prompts.MAX_DEBIAS_CHARACTERS,
+        lambda n: shared(question(10, "a" * (n // 100)), debias=True),
+    ),
+    "Texts to moderate": Request(
+        moderations.MAX_INPUTS, lambda n: ("/v1/moderations", {"input": ["a"] * n})
+    ),
+    "Characters in those texts": Request(
+        moderations.MAX_CHARACTERS, lambda n: ("/v1/moderations", {"input": "a" * n})
+    ),
+    "A voter's votes, and their feedback, in a minute": ShownBy(
+        "test_each_voter_has_a_rate_limit_of_their_own", (DEFAULTS.votes_per_minute,)
+    ),
+    "The wait for a battle's vote": ShownBy(
+        "test_a_battle_with_no_vote_is_deleted_in_time_and_one_with_a_vote_is_not",
+        (battles.OPEN_SECONDS,),
+    ),
+    "Characters in a comment": Request(
+        arena.MAX_COMMENT_CHARACTERS,
+        lambda n: ("/feedback/default", {"thumbs_up": True, "comment": "a" * n}),
+    ),
+    "Judged battles in one evaluation": Request(
+        arena.MAX_JUDGED_BATTLES, lambda n: evaluate(battles=n)
+    ),
+    "Characters in a rubric": Request(
+        arena.MAX_RUBRIC_CHARACTERS, lambda n: evaluate(rubric="a" * n)
+    ),
+    "Models in one fit": File(
+        ratings.MAX_MODELS,
+        lambda path: ratings.fit(vote_file.read_votes(path)),
+        lambda n: "left,right,winner\n" + "".join(f"0,{model},tie\n" for model in range(1, n)),
+    ),
+    "Models given to `paddock compare`": ShownBy(
+        "test_compare_refuses_too_many_models", (compare.MAX_MODELS,)
+    ),
+    "A key's requests in a minute": ShownBy(
+        "test_a_rate_limit_binds_one_key_and_says_when_to_come_back"
+    ),
+    "A key's requests in progress": ShownBy("test_one_key_cannot_hold_a_whole_queue"),
+    "A developer's pending, deployed and inactive submissions": ShownBy(
+        "test_a_teardown_makes_room_in_the_quota", (GRANT.max_submissions,)
+    ),
+    "What those may take of a cluster": ShownBy(
+        "test_a_quota_bounds_what_a_developer_may_take_of_a_cluster",
+        (GRANT.max_cpus, GRANT.max_gpus, GRANT.max_memory_mb * 2**20),
+    ),
+    "A developer's uploads that are not yet quantized": ShownBy(
+        "test_an_upload_past_the_quota_is_refused_before_it_is_sent", (GRANT.max_upload_mb * 2**20,)
+    ),
+    "A developer's aliases": ShownBy("test_aliases_and_keys_run_out", (lifecycle.MAX_ALIASES,)),
+    "Keys in force": ShownBy("test_aliases_and_keys_run_out", (keys.MAX_KEYS,)),
+    "Files in an upload": Request(uploads.MAX_FILES, archive),
+    "Members of a blend": Request(
+        MAX_BLEND_MEMBERS, lambda n: ("/models/submit_blend", {"submissions": list(numbered(n, 0))})
+    ),
+    "Sessions on the pages": ShownBy(
+        "test_sessions_expire_and_one_key_cannot_crowd_out_another",
+        (sessions.MAX_SESSIONS_PER_KEY, sessions.MAX_SESSIONS),
+    ),
+    "Log entries in a record": ShownBy(
+        "test_a_record_has_the_end_of_a_long_log",
+        (records.MAX_LOG_ENTRIES, submissions.MAX_ENTRY_LENGTH),
+    ),
+    "A key file": File(settings.MAX_KEY_FILE_BYTES, partial(settings.read_key, what="key file")),
+    "A config file": File(settings.MAX_CONFIG_BYTES, read_config),
+    "A model file": model_file(reader.MAX_FILE_BYTES),
+    "A model file and those that it names": model_file(
+        reader.MAX_TOTAL_BYTES, make=lambda n: "models: [model.yaml]\n#" + "a" * (n // 100)
+    ),
+    "Files that a model file names": model_file(
+        reader.MAX_FILES, make=lambda _: "models: [model.yaml]"
+    ),
+    "Levels in a model file": model_file(
+        document.MAX_DEPTH, make=lambda n: "[" * n + "0" + "]" * n
+    ),
+    "Values in a model file, with its aliases expanded": model_file(
+        document.MAX_VALUES, make=aliased
+    ),
+    "Models in a model file": model_file(reader.MAX_MODELS, make=lambda n: "- model_repo: a\n" * n),
+    "A conversation file": File(conversations.MAX_FILE_BYTES, conversations.read_conversations),
+    "Conversations in it": File(
+        arena.MAX_CONVERSATIONS, conversations.read_conversations, lambda n: "Hi\n" * n
+    ),
+    "A case file": File(cases.MAX_FILE_BYTES, cases.read_cases),
+    "A vote file": File(vote_file.MAX_FILE_BYTES, vote_file.read_votes),
+    "Lines above a table's header": File(
+        rows.MAX_LINES_ABOVE_HEADER,
+        vote_file.read_votes,
+        lambda n: "Title\n" * n + "left,right,winner\na,b,tie",
+    ),
+    "A state file, or piped text": File(remote.MAX_INPUT_BYTES, read_piped),
+    "A config, a shard index or a chat template": File(files.MAX_CONFIG_BYTES, files.read_object),
+    "`tokenizer.json`": File(
+        files.MAX_TOKENIZER_BYTES,
+        lambda path: files.TextFiles(path.parent).tokenizer_json(),
+        name="tokenizer.json",
+    ),
+    "A downloaded file other than weights": ShownBy(
+        "test_a_large_file_that_is_no_weights_is_not_downloaded", (hub.MAX_SMALL_FILE_BYTES,)
+    ),
+    "An artifact's manifest": File(
+        manifest.MAX_MANIFEST_BYTES,
+        lambda path: manifest.read_manifest(path.parent),
+        name=manifest.MANIFEST_FILE,
+    ),
+    "Layers or experts in `config.json`": File(
+        config_limits.MAX_LAYERS, check_config, config_with("n_layer")
+    ),
+    "Labels in `config.json`": File(
+        config_limits.MAX_LABELS, check_config, config_with("num_labels")
+    ),
+    "Any width or vocabulary in `config.json`": File(
+        config_limits.MAX_WIDTH, check_config, config_with("vocab_size")
+    ),
+    "A stage of the pipeline": ShownBy("test_a_stage_has_a_time_limit", (DEFAULTS.stage_seconds,)),
+    "A request of the stress check or the profile": ShownBy(
+        "test_a_request_past_the_time_limit_is_cancelled_and_not_measured",
+        (workload.REQUEST_SECONDS,),
+    ),
+    "A replica's silence, or one step of its model": ShownBy(
+        "test_a_step_past_the_limit_counts_as_a_hang", (DEFAULTS.hang_seconds,)
+    ),
+    "One message to or from a replica": ShownBy(
+        "test_a_frame_past_the_limit_is_an_error_in_either_direction", (wire.MAX_FRAME_BYTES,)
+    ),
+}
