@@ -1,13 +1,10 @@
-"""Encodes a model in one pass, with one matrix in memory at a time.
+"""Encodes a model in one pass, with a few matrices in memory at a time.
 
-Three copies of some text move through each op as it is encoded. Calibration text in float32 decides
-the encoding. Measurement text runs in float32 and as encoded, and the two are compared at the head,
-so the reported fidelity is that of the arithmetic that will serve the model.
+Calibration text moves through each op in float32, and decides its encoding. Other text follows,
+to measure the result.
 """
 
 from dataclasses import replace
-
-import ml_dtypes
 
 from paddock.artifacts.writer import ArtifactWriter
 from paddock.engine import _kernels, machine
@@ -15,15 +12,14 @@ from paddock.engine.encodings import encode_embedding, encode_f32, encode_vector
 from paddock.engine.graph import Layer, Linear, Op
 from paddock.engine.stepwise import StepwiseModel
 from paddock.engine.tensors import EncodedTensor
-from paddock.prepare.corpus import calibration_texts, measurement_texts
-from paddock.prepare.fidelity import FidelityMeter, LabelMeter
+from paddock.prepare.corpus import calibration_texts
+from paddock.prepare.measurement import Measurement
 from paddock.prepare.profiles import Profile
 from paddock.prepare.samples import token_rows
 from paddock.prepare.weights import Weights
 from paddock.spec.preparation import Fidelity
 from paddock.text.codec import TextCodec
 
-_MEASURED_TOKENS = 1536
 _HEAD_ROWS_AT_ONCE = 1024
 
 
@@ -38,9 +34,6 @@ class Conversion:
     ) -> None:
         self._graph = graph = weights.graph
         self._weights, self._profile, self._writer = weights, profile, writer
-        texts = measurement_texts()
-        measured = token_rows(codec, texts, -(-_MEASURED_TOKENS // len(texts)) + 1)
-        inputs, self._targets = measured[:, :-1], measured[:, 1:].ravel()
         texts = calibration_texts()
         calibrating = token_rows(codec, texts, -(-profile.calibration_tokens // len(texts)))
 
@@ -48,8 +41,7 @@ class Conversion:
         writer.add_tensor(graph.embedding, encode_embedding(table))
         executor = _kernels.Executor(machine.instruction_set(), threads)
         self._calibration = StepwiseModel(graph, table[calibrating], executor)
-        self._original = StepwiseModel(graph, table[inputs], executor)
-        self._quantized = StepwiseModel(graph, table[inputs].astype(ml_dtypes.bfloat16), executor)
+        self._measurement = Measurement(graph, codec, table, threads)
 
     def convert_layer(self, layer: Layer) -> None:
         for op in layer:
@@ -62,14 +54,12 @@ class Conversion:
                 self._writer.add_tensor(op.name, rounded[op.name])
                 exact[op.name] = encode_f32(fused)
             self._calibration.apply(op, exact)
-            self._original.apply(op, exact)
-            self._quantized.apply(op, rounded)
+            self._measurement.apply(op, exact, rounded)
 
     def convert_head(self) -> Fidelity:
         """A slice of the vocabulary at a time: whole, its logits would outweigh a layer."""
         graph, head = self._graph, self._graph.head
         (whole,) = head.projections
-        meter = LabelMeter() if graph.labels else FidelityMeter(self._targets)
         vectors = self._convert_vectors(head)
         sample = self._weights.floats(whole.weight, slice(_HEAD_ROWS_AT_ONCE))
         encode = self._profile.plan(graph, head, self._calibration.source(head, vectors), sample)
@@ -79,10 +69,13 @@ class Conversion:
             op = replace(head, projections=(replace(whole, rows=len(rows)),))
             fused = fuse(op, [rows])
             slices.append(encode(fused))
-            original = self._original.project(op, vectors | {op.name: encode_f32(fused)})
-            meter.add(first, original, self._quantized.project(op, vectors | {op.name: slices[-1]}))
+            exact, rounded = ({op.name: each} | vectors for each in (encode_f32(fused), slices[-1]))
+            self._measurement.compare(first, op, exact, rounded)
         self._writer.add_tensor(head.name, join_panels(slices))
-        return meter.result()
+        return self._measurement.result()
+
+    def close(self) -> None:
+        self._measurement.close()
 
     def _convert_vectors(self, op: Op) -> dict[str, EncodedTensor]:
         names = [name for name, _ in op.vectors(self._graph.config)]

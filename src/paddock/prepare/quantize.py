@@ -46,11 +46,11 @@ def quantize(
         codec.check_fits(graph.config.vocab_size)
         steps = len(graph.layers) + 1
         progress(Progress(task="quantize", done=0, total=steps))
-        conversion = Conversion(weights, codec, profile, writer, threads)
-        for done, layer in enumerate(graph.layers, start=1):
-            conversion.convert_layer(layer)
-            progress(Progress(task="quantize", done=done, total=steps))
-        fidelity = conversion.convert_head()
+        with closing(Conversion(weights, codec, profile, writer, threads)) as conversion:
+            for done, layer in enumerate(graph.layers, start=1):
+                conversion.convert_layer(layer)
+                progress(Progress(task="quantize", done=done, total=steps))
+            fidelity = conversion.convert_head()
         progress(Progress(task="quantize", done=steps, total=steps))
         check_fidelity(fidelity, quantization, max_kl)
 
