@@ -10,7 +10,7 @@ BIN := .venv/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test test-fast test-gpu verify lint format bench clean
+.PHONY: run test test-fast test-gpu verify lint format references freeze bench clean
 
 run: .venv/.paddock ## Serve MODEL
 	$(BIN)/paddock run $(MODEL) $(ARGS)
@@ -37,6 +37,12 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix --quiet
 	$(BIN)/ruff format
 	clang-format -i $(filter %.h %.cpp,$(NATIVE_SOURCES))
+
+references: .venv/.paddock ## Rewrite the pages that are generated from the code
+	$(BIN)/python -m tools.references
+
+freeze: references .venv/.dev ## For a release: keep its surface, and a home that it made
+	$(BIN)/python -m tests.releases.freeze $(ARGS)
 
 bench: .venv/.paddock ## Paddock against OpenVINO GenAI and llama.cpp
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -5,4 +5,5 @@ from tools.surface.schemas import Surface
 
 
 def current_surface() -> Surface:
-    return python.describe() | commands.describe() | routes.describe(routes.openapi())
+    command_line = commands.describe() | commands.describe_files()
+    return python.describe() | command_line | routes.describe(routes.openapi())

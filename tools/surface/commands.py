@@ -32,10 +32,12 @@ def is_argument(parameter: Parameter) -> bool:
 
 
 def describe(program: typer.Typer = app) -> Surface:
-    records = Records("File record")
-    surface: Surface = {
-        path: {"takes": _takes(command, records)} for path, command in all_commands(program).items()
-    }
+    records = Records("Flag record")
+    return {path: {"takes": _takes(each, records)} for path, each in all_commands(program).items()}
+
+
+def describe_files() -> Surface:
+    records, surface = Records("File record"), Surface()
     surface["Variables and config file"] = {"takes": records.adopt(Settings.model_json_schema())}
     surface["Model file"] = {"takes": records.adopt(model_file_schema())}
     return surface | records.entries

@@ -1,6 +1,7 @@
 """The HTTP surface, from the server's own OpenAPI document."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 from unittest.mock import MagicMock
 
@@ -11,6 +12,7 @@ from tools.surface.schemas import Records, Schema, Surface, object_of
 Json = dict[str, Any]
 
 
+@cache
 def openapi() -> Json:
     return create_app(MagicMock(), ApiOptions()).openapi()  # no route is called
 
@@ -38,9 +40,7 @@ def describe(document: Json) -> Surface:
             parts["body"] = body | {"schema": json_schema(body) or {}}
         takes = {place: part["schema"] for place, part in parts.items()}
         required = [place for place, part in parts.items() if part.get("required")]
-        # FastAPI lists a 422 of its own for a route that declares no other failure.
-        responses = {k: v for k, v in operation["responses"].items() if k != "422"}
-        gives = {status: json_schema(each) or {} for status, each in responses.items()}
+        gives = {status: json_schema(each) or {} for status, each in operation["responses"].items()}
         surface[name] = {
             "takes": records.adopt(object_of(takes, required)),
             "gives": records.adopt(object_of(gives, [])),

@@ -66,6 +66,8 @@ class Records:
         origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
         if annotation in (Any, object, inspect.Parameter.empty):
             return {}
+        if annotation is None:
+            return {"type": "null"}
         if origin in (typing.Union, types.UnionType):
             return {"anyOf": [self.schema_of(each) for each in arguments]}
         if origin is typing.Literal:
