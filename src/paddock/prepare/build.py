@@ -19,7 +19,7 @@ def build(
     source: Source, out: Path, options: BuildOptions, progress: ReportProgress
 ) -> ArtifactInfo:
     variant = choose_variant(source, options)
-    log.info("backend chosen", model=source.name, backend=variant.backend, reason=variant.reason)
+    log.debug("backend chosen", model=source.name, backend=variant.backend, reason=variant.reason)
     with as_safetensors(source, out, progress) as plain:
         if variant.backend == "native":
             assert variant.quantization != "original"
