@@ -94,3 +94,7 @@ def test_a_key_file_holds_one_key_and_errors_never_quote_it(text, tmp_path):
     with pytest.raises(ConfigurationError, match="one line") as caught:
         read_api_key(Settings(api_key_file=tmp_path / "key"))
     assert "s3cret" not in caught.value.message.replace(str(tmp_path), "")
+
+
+def test_a_config_pasted_from_a_web_page_reads_the_same(config):
+    assert load_settings({}, {}, config("```toml\nport =\xa09000\n```\n")).port == 9000

@@ -41,3 +41,8 @@ def test_what_cannot_be_read_is_named_with_the_cause(tmp_path):
         read(tmp_path, b"PK\x03\x04\x14\0\0\0\0\0")
     with pytest.raises(ConfigurationError, match=r"key file .*absent: No such file"):
         read_text(tmp_path / "absent", what="key file", max_bytes=10)
+
+
+def test_a_stray_nul_does_not_turn_a_file_into_utf_16(tmp_path):
+    with pytest.raises(ConfigurationError, match="holds a NUL character"):
+        read(tmp_path, b"Hello, how are you?\0\nName three rivers.\n")

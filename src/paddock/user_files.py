@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import re
 from pathlib import Path
 
 from paddock.errors import ConfigurationError
@@ -20,6 +21,8 @@ _CODE_PAGES = (
     *("cp1253", "cp1254", "cp1255", "cp1256", "mac_roman", "cp850"),
 )
 _CHAOS_MARGIN = 0.05
+_MOST_BYTES_PER_NUL = 16
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 
 
 def read_text(path: Path, *, what: str, max_bytes: int) -> str:
@@ -41,10 +44,18 @@ def decode_text(data: bytes, *, what: str, max_bytes: int) -> str:
         with contextlib.suppress(UnicodeDecodeError):
             text = data.decode(encoding)
     if text is None or "\0" in text:
-        raise ConfigurationError(f"The {what} is not text in a known encoding. Save it as UTF-8.")
+        cause = ", or holds a NUL character" if b"\0" in data else ""
+        raise ConfigurationError(
+            f"The {what} is not text in a known encoding{cause}. Save it as UTF-8."
+        )
     # Joining files leaves marks at the starts of lines, and DOS tools end a file with Ctrl-Z.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     return text.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def without_fences(text: str) -> str:
+    """Text that was pasted from Markdown. Its lines keep their numbers."""
+    return _FENCE.sub("", text)
 
 
 def _check_size(size: int, what: str, max_bytes: int) -> None:
@@ -56,7 +67,8 @@ def _detect_encoding(data: bytes) -> str | None:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding
-    if b"\0" in data:  # UTF-16 without a mark: ASCII characters have a zero high byte
+    # In UTF-16 without a mark, ASCII characters have a zero high byte. A stray NUL is not that.
+    if data.count(0) * _MOST_BYTES_PER_NUL > len(data):
         return "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
     try:
         data.decode()

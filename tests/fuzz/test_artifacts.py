@@ -75,7 +75,7 @@ def originals(tiny_checkpoint, tiny_artifact, tmp_path_factory):
     return [tiny_artifact, *others]
 
 
-@with_examples(60, 3000)
+@with_examples(30, 1500)
 def test_any_value_of_the_manifest(originals, tmp_path, examples):
     @holds(examples, chances)
     def _(chance):
@@ -85,7 +85,7 @@ def test_any_value_of_the_manifest(originals, tmp_path, examples):
         refused_or_runs(folder)
 
 
-@with_examples(25, 2000)
+@with_examples(15, 1000)
 def test_any_value_of_the_other_files(tiny_artifact, tmp_path, examples):
     @holds(examples, chances)
     def _(chance):

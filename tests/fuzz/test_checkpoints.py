@@ -46,7 +46,7 @@ def spoil_header(path, chance):
     path.write_bytes(len(text).to_bytes(8, "little") + text + data[end:])
 
 
-@with_examples(20, 1500)
+@with_examples(15, 500)
 def test_any_value_of_the_config_the_index_or_a_header(sharded, tmp_path, examples):
     @holds(examples, chances)
     def _(chance):

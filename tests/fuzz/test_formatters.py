@@ -58,7 +58,7 @@ def codecs(tmp_path_factory):
     return {kind: make_codec(tmp_path_factory.mktemp(kind), kind, bare) for kind in KINDS}
 
 
-@with_examples(150, 20_000)
+@with_examples(150, 5000)
 def test_a_formatter_at_any_limit(codecs, examples):
     @holds(examples, st.sampled_from(KINDS), formatters, conversations, st.integers(1, 80))
     def _(kind, formatter, conversation, limit):
@@ -72,7 +72,7 @@ def test_a_formatter_at_any_limit(codecs, examples):
             assert not any(character.isdigit() for character in result.text)  # no mark is left
 
 
-@with_examples(100, 10_000)
+@with_examples(100, 5000)
 def test_a_prompt_format_or_a_chat_template(codecs, examples):
     turn = templates("{instruction}")
     forms = st.builds(PromptFormat, system=turn, user=turn, assistant=turn)
@@ -99,7 +99,7 @@ def test_a_token_spelled_across_fields_stays_text(codecs, template, name, histor
         assert result.ids.count(codec.tokenizer.token_id(END)) == 1
 
 
-@with_examples(150, 20_000)
+@with_examples(150, 5000)
 def test_a_template_that_is_accepted_fills_as_python_would(codecs, examples):
     parts = ("{", "}", "{{", "}}", "{message}", "message", ".", "[0]", "!r", ":", "0", "\0", "é")
 

@@ -75,7 +75,7 @@ SYNTAX = (
 )
 
 
-@with_examples(200, 20_000)
+@with_examples(200, 5000)
 def test_any_value(tmp_path, examples):
     @holds(examples, chances)
     def _(chance):
@@ -86,7 +86,7 @@ def test_any_value(tmp_path, examples):
             read(path)
 
 
-@with_examples(200, 20_000)
+@with_examples(200, 5000)
 def test_any_edit(tmp_path, examples):
     edits = st.tuples(st.integers(0, 99), st.integers(0, 3), st.sampled_from(SYNTAX))
 

@@ -138,6 +138,11 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
     assert read(saved, encoding) == read(text)
 
 
+def test_json_may_have_comment_lines_and_escaped_emoji(read):
+    text = '// Saved by an editor\n{"model_repo": "a/b", "model_name": "\\ud83d\\udc34"}'
+    assert read(text).models[0].model_name == "🐴"
+
+
 def test_a_pasted_file_reads_the_same_and_a_templates_own_tab_stays(read):
     clean = read("model_repo: a/b\nresources:\n  cpus: 2\n")
     assert read("```yaml\nmodel_repo:\xa0a/b\nresources:\n\tcpus: 2\n```\n") == clean

@@ -12,16 +12,18 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML, MappingNode, ScalarNode
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
 
 from paddock.errors import ConfigurationError
+from paddock.user_files import without_fences
 
 MAX_DEPTH = 32
 MAX_VALUES = 50_000  # with aliases expanded
 
 _LINE_START = re.compile(r"^[ \xa0-]*(\w+:[ \xa0]+)?", re.MULTILINE)
 _TABS = re.compile(r"^[ \t]+", re.MULTILINE)
-_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
+_COMMENT = re.compile(r"^ *//.*", re.MULTILINE)  # as editors allow in JSON
 
 _Value = TypeVar("_Value")
 
@@ -111,7 +113,7 @@ def parse(text: str, file: Path, *, lines_before: int = 0) -> list[Node]:
     try:
         documents = _compose(text)
         return [node for each in documents if (node := builder.build(each, each, "", 0))]
-    except RecursionError:
+    except MaxDepthExceededError:
         raise ConfigurationError(f"{file}: The YAML is nested past {MAX_DEPTH} levels.") from None
     except (YAMLError, AssertionError) as error:  # the second, for a %YAML version of the future
         # The error's own text quotes the line, which may hold a token.
@@ -128,11 +130,25 @@ def _compose(text: str) -> list[Any]:
     """Pasted text has no-break spaces, and may have a Markdown fence or be indented with tabs."""
     text = _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
     try:
-        return list(YAML(typ="safe", pure=True).compose_all(text))
+        return _compose_as_it_is(text)
+    except MaxDepthExceededError:
+        raise
     except YAMLError:
         # Only now, since in a valid file these belong to a block of text.
-        text = _TABS.sub(lambda tabs: tabs[0].expandtabs(2), _FENCE.sub("", text))
-        return list(YAML(typ="safe", pure=True).compose_all(text))
+        text = _TABS.sub(lambda tabs: tabs[0].expandtabs(2), without_fences(text))
+        return _compose_as_it_is(_COMMENT.sub("", text))
+
+
+def _compose_as_it_is(text: str) -> list[Any]:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH + 1  # it counts the document too
+    return list(yaml.compose_all(text))
+
+
+def _text(scalar: ScalarNode) -> str:
+    """JSON escapes an emoji as two surrogates, which YAML leaves apart."""
+    text: str = scalar.value
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 class _Builder:
@@ -149,7 +165,7 @@ class _Builder:
         if self._values > MAX_VALUES:
             raise node.error(f"The file has more than {MAX_VALUES:,} values. Split it")
         if isinstance(source, ScalarNode):
-            node.value = None if str(source.tag).endswith(":null") else source.value
+            node.value = None if str(source.tag).endswith(":null") else _text(source)
             node.plain = not source.style
         elif isinstance(source, MappingNode):
             node.value = self._entries(source, node, depth + 1)
