@@ -1,6 +1,7 @@
 import openai
 import pytest
 
+from paddock import Client
 from tests.support.scripted_front import KEY, saying, scripted_front
 
 
@@ -21,4 +22,10 @@ def front(shared_front):
 @pytest.fixture
 def client(front):
     with openai.OpenAI(base_url=f"{front.url}/v1", api_key=KEY, max_retries=0) as client:
+        yield client
+
+
+@pytest.fixture
+def admin(front):
+    with Client(front.url, KEY) as client:
         yield client

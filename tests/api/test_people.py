@@ -12,24 +12,11 @@ from tests.support import raw_http
 from tests.support.scripted_front import (
     CHAT,
     HANG,
-    KEY,
     http_client,
     saying,
     scripted_front,
     wait_until,
 )
-
-
-@pytest.fixture(scope="module")
-def front():
-    with scripted_front() as front:
-        yield front
-
-
-@pytest.fixture
-def admin(front):
-    with Client(front.url, KEY) as client:
-        yield client
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import openai
 import pytest
 
-from paddock import Client, errors
+from paddock import errors
 from paddock.jobs.records import model_size
 from paddock.spec.events import Delta
 from tests.support.scripted_front import (
@@ -28,39 +28,27 @@ TURN = {
 }
 
 
-@pytest.fixture(scope="module")
-def front():
-    with scripted_front() as front:
-        yield front
-
-
 @pytest.fixture
-def client(front):
-    with Client(front.url, KEY) as client:
-        yield client
-
-
-@pytest.fixture
-def deploy(front, client, monkeypatch):
+def deploy(front, admin, monkeypatch):
     """Deploys a model that has a service of its own."""
     monkeypatch.setattr("paddock.client.submissions.POLL_SECONDS", 0.01)
 
     def deploy(name, *script, **fields):
         front.platform.runtime.services[f"{name}_v1"] = service = ScriptedService()
-        client.wait(client.submit(name, **fields))
+        admin.wait(admin.submit(name, **fields))
         service.script = script or service.script
         return service
 
     return deploy
 
 
-def test_a_record_has_what_was_submitted_and_null_for_the_unmeasured(front, client):
+def test_a_record_has_what_was_submitted_and_null_for_the_unmeasured(front, admin):
     repo = "ChaiML/small_story_607-ed10-100_true_rpg_v3_sft"
     body = {"model_repo": repo, "hf_token": "hf_secret", "platform": "native", "formatter": {}}
     answer = front.http.post("/models/submit", json=body)
     id = "chaiml-small-story-607-e_8056_v1"
     assert (answer.status_code, answer.json()) == (200, {"submission_id": id})
-    timestamp = client.wait(id).timestamp
+    timestamp = admin.wait(id).timestamp
     assert front.http.get("/models/").json()[id] == "deployed"
     response = front.http.get(f"/models/{id}")
     assert "hf_secret" not in response.text
@@ -84,7 +72,7 @@ def test_a_record_has_what_was_submitted_and_null_for_the_unmeasured(front, clie
     assert record["us_pacific_date"] in days
     assert timestamp <= datetime.now(UTC)
     last = record["logs"][-1]
-    assert client.submission(id, logs_after=last["number"] - 1).logs[0].entry == last["entry"]
+    assert admin.submission(id, logs_after=last["number"] - 1).logs[0].entry == last["entry"]
 
 
 @pytest.mark.parametrize(
@@ -127,9 +115,9 @@ def test_the_lifecycle_takes_get_only_with_a_key_header():
         assert front.http.post(f"{path}/redeploy").status_code == 409
 
 
-def test_resubmitting_changes_only_what_is_named(front, client, deploy):
+def test_resubmitting_changes_only_what_is_named(front, admin, deploy):
     deploy("again", generation_params={"best_of": 4, "top_k": 9})
-    record = client.wait(client.resubmit("again_v1", generation_params={"top_k": 3}))
+    record = admin.wait(admin.resubmit("again_v1", generation_params={"top_k": 3}))
     assert (record.submission_id, record.best_of, record.generation_params.top_k) == (
         "again_v2",
         4,
@@ -137,10 +125,10 @@ def test_resubmitting_changes_only_what_is_named(front, client, deploy):
     )
     assert front.http.post("/models/again_v1/resubmit").json() == {"submission_id": "again_v3"}
     with pytest.raises(errors.InvalidRequestError, match="colour"):
-        client.resubmit("again_v1", colour="red")
+        admin.resubmit("again_v1", colour="red")
 
 
-def test_the_reward_model_picks_the_reply(front, client, deploy):
+def test_the_reward_model_picks_the_reply(front, admin, deploy):
     front.platform.runtime.services["reward-taste_v1"] = ScriptedClassifier()
     said = [Delta(candidate=n, text=t, finish_reason="stop") for n, t in enumerate(("Long", "No"))]
     fields = {"reward_model": "taste", "model_name": "Mara 2", "generation_params": {"best_of": 2}}
@@ -148,7 +136,7 @@ def test_the_reward_model_picks_the_reply(front, client, deploy):
     reply = front.http.post("/models/picky_v1/chat", json=TURN).json()
     picked = [reply[name] for name in ("model_output", "reward_input", "model_name", "candidates")]
     assert picked == ["No", "read No", "Mara 2", []]
-    candidates = client.character_chat(TURN, model="picky", include_candidates=True).candidates
+    candidates = admin.character_chat(TURN, model="picky", include_candidates=True).candidates
     assert [(each.text, each.reward) for each in candidates] == [("Long", -4), ("No", -2)]
 
 
@@ -195,36 +183,36 @@ def test_a_model_files_format_and_defaults_apply_where_a_request_is_silent(front
     assert service.requests[-2].prompt.prompt_format.user == "Q: {instruction}"
 
 
-def test_a_blend_answers_from_each_member_under_its_own_recipe(client, deploy):
+def test_a_blend_answers_from_each_member_under_its_own_recipe(admin, deploy):
     for name in ("left", "right"):
         deploy(name, *saying(name))
-    record = client.submission(client.submit_blend(["left_v1", "right_v1"], model_name="Both"))
+    record = admin.submission(admin.submit_blend(["left_v1", "right_v1"], model_name="Both"))
     assert (record.submission_id, record.status) == ("blend-both_v1", "deployed")
     assert (record.submission_type, record.ranking_group) == ("blend", "blended")
-    client.promote("mix", "blend-both_v1")
-    replies = [client.character_chat(TURN, model="mix") for _ in range(40)]
+    admin.promote("mix", "blend-both_v1")
+    replies = [admin.character_chat(TURN, model="mix") for _ in range(40)]
     answers = {(each.submission_id, each.model_output) for each in replies}
     assert answers == {("left_v1", "left"), ("right_v1", "right")}
-    assert client.model("mix").root == "blend-both_v1"
+    assert admin.model("mix").root == "blend-both_v1"
     with pytest.raises(errors.ConflictError, match="not a deployed model"):
-        client.submit_blend(["left_v1", "blend-both_v1"])
+        admin.submit_blend(["left_v1", "blend-both_v1"])
 
 
-def test_an_alias_moves_only_to_a_model_that_loads(front, client, deploy):
+def test_an_alias_moves_only_to_a_model_that_loads(front, admin, deploy):
     deploy("old")
     broken = deploy("new", errors.NumericalError("NaN."))
-    client.promote("live", "old_v1")
+    admin.promote("live", "old_v1")
     front.call(front.platform.fleet.get("new_v1").unload())
     with pytest.raises(errors.NumericalError):
-        client.promote("live", "new_v1")
-    assert client.model("live").root == "old_v1"
+        admin.promote("live", "new_v1")
+    assert admin.model("live").root == "old_v1"
     broken.script = saying("Well")
-    assert client.promote("live", "new_v1").aliases == ("live",)
+    assert admin.promote("live", "new_v1").aliases == ("live",)
     with pytest.raises(errors.InvalidRequestError, match="does not end as an id does"):
-        client.promote("old_v1", "new_v1")
-    client.teardown("new_v1")
+        admin.promote("old_v1", "new_v1")
+    admin.teardown("new_v1")
     with pytest.raises(errors.ModelNotFoundError, match="no alias"):
-        client.remove_alias("live")
+        admin.remove_alias("live")
 
 
 def test_polling_wakes_no_model(front):

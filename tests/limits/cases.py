@@ -298,9 +298,9 @@ CASES = {
     "Members of a blend": Request(
         MAX_BLEND_MEMBERS, lambda n: ("/models/submit_blend", {"submissions": list(numbered(n, 0))})
     ),
-    "Sessions on the pages": ShownBy(
+    "A key's sessions on the pages": ShownBy(
         "test_sessions_expire_and_one_key_cannot_crowd_out_another",
-        (sessions.MAX_SESSIONS_PER_KEY, sessions.MAX_SESSIONS),
+        (sessions.MAX_SESSIONS_PER_KEY,),
     ),
     "Log entries in a record": ShownBy(
         "test_a_record_has_the_end_of_a_long_log",

@@ -22,8 +22,9 @@ class Postgres:
     def __init__(self, program, how):
         (port,) = free_ports(1)
         self._base = f"postgresql://paddock@127.0.0.1:{port}"
-        self._command = [program, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        self._command = [program, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ".", "-F"]
         self._how = how
+        self._socket = f"host={how['cwd']}/data&port={port}"
 
     def start(self):
         self._process = subprocess.Popen(self._command, **self._how)
@@ -49,10 +50,12 @@ class Postgres:
             return False
         return True
 
-    def new_url(self):
+    def new_url(self, *, by_socket=False):
         name = f"test_{secrets.token_hex(4)}"
         with psycopg.connect(f"{self._base}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
+        if by_socket:
+            return f"postgresql://paddock@/{name}?{self._socket}"
         return f"{self._base}/{name}"
 
 

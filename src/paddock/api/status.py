@@ -63,20 +63,15 @@ async def metrics(context: RequestContext) -> Response:
 
 def _describe(deployment: Deployment) -> ModelHealth:
     info, load = deployment.status.info, deployment.status.load
+    shown = set(ModelHealth.model_fields)
     return ModelHealth(
         id=deployment.name,
         loaded=deployment.loaded,
         model_repo=deployment.model_repo,
-        architecture=info.architecture,
-        parameters=info.parameters,
-        quantization=info.quantization,
-        device=info.device,
         reserved_gib=round(load.reserved_bytes / _GIB, 4),
         max_reserved_gib=round(load.max_reserved_bytes / _GIB, 4),
-        kv_capacity_tokens=info.kv_capacity_tokens,
-        kv_pages_total=load.kv_pages_total,
-        kv_pages_in_use=load.kv_pages_in_use,
-        kv_pages_cached=load.kv_pages_cached,
         requests_in_flight=deployment.in_flight,
         restarts=deployment.restarts,
+        **info.model_dump(include=shown),
+        **load.model_dump(include=shown),
     )
