@@ -10,12 +10,12 @@ from sqlalchemy import text
 
 import paddock.db
 from paddock.db.base import Base
-from paddock.db.database import Database, DatabaseUnavailableError
+from paddock.db.database import Database
 from paddock.db.engines import parse_url
 from paddock.db.leases import Leases, NotHeldError
 from paddock.db.opening import open_database
 from paddock.db.tables import StoredRow
-from paddock.errors import ConfigurationError
+from paddock.errors import ConfigurationError, DatabaseUnavailableError
 from tests.support.s3 import free_ports
 
 pytestmark = pytest.mark.anyio

@@ -5,7 +5,8 @@ import math
 import time
 from contextlib import suppress
 
-from paddock.db.database import Database, DatabaseUnavailableError
+from paddock.db.database import Database
+from paddock.errors import DatabaseUnavailableError
 
 POLL_SECONDS = 1.0  # how soon a write is seen that nobody announced, such as another server's
 

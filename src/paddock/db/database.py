@@ -15,18 +15,12 @@ from sqlalchemy.exc import DatabaseError, DataError, IntegrityError, Programming
 from sqlalchemy.orm import Session
 
 from paddock.db import engines
-from paddock.errors import ConfigurationError, UnavailableError
+from paddock.errors import ConfigurationError, DatabaseUnavailableError
 
 Result = TypeVar("Result")
 
 _READERS = 4
 _MIGRATIONS = Path(__file__).with_name("migrations")
-
-
-class DatabaseUnavailableError(UnavailableError):
-    """The database is out of reach, or its disk is full."""
-
-    code = "database_unavailable"
 
 
 class Database:

@@ -8,9 +8,10 @@ from contextlib import asynccontextmanager, suppress
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from paddock.db.database import Database, DatabaseUnavailableError
+from paddock.db.database import Database
 from paddock.db.engines import database_time
 from paddock.db.tables import LeaseRow
+from paddock.errors import DatabaseUnavailableError
 
 LEASE_SECONDS = 40.0
 _SAFE_SHARE = 0.75  # of its term; a holder that has not renewed by then stops its work

@@ -9,10 +9,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from paddock.db.base import Json
-from paddock.db.database import DatabaseUnavailableError
 from paddock.db.submissions import add_log, find, stages_of
 from paddock.db.tables import StageRow, SubmissionRow
-from paddock.errors import ConflictError, PaddockError, UnavailableError
+from paddock.errors import ConflictError, DatabaseUnavailableError, PaddockError, UnavailableError
 from paddock.fleet.deployment import Deployment
 from paddock.jobs.journal import Journal
 from paddock.jobs.site import Site

@@ -8,11 +8,10 @@ from typing import TypeVar
 
 from sqlalchemy.orm import Session
 
-from paddock.db.database import DatabaseUnavailableError
 from paddock.db.leases import NotHeldError
 from paddock.db.submissions import add_log, clean, find, stages_of
 from paddock.db.tables import StageRow, SubmissionRow
-from paddock.errors import PaddockError, StageError
+from paddock.errors import DatabaseUnavailableError, PaddockError, StageError
 from paddock.jobs.site import Site
 from paddock.runtimes.protocol import ReportWait
 from paddock.spec.forecast import Forecast

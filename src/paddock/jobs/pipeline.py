@@ -6,10 +6,15 @@ from typing import TypeVar
 
 from sqlalchemy.orm import Session
 
-from paddock.db.database import DatabaseUnavailableError
 from paddock.db.submissions import find, set_status, status_reason
 from paddock.db.tables import SubmissionRow
-from paddock.errors import InvalidRequestError, PaddockError, StageError, UnavailableError
+from paddock.errors import (
+    DatabaseUnavailableError,
+    InvalidRequestError,
+    PaddockError,
+    StageError,
+    UnavailableError,
+)
 from paddock.fleet.deployment import Deployment
 from paddock.jobs import stress_check
 from paddock.jobs.background import Background

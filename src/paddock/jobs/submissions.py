@@ -101,7 +101,7 @@ class Submissions:
         like: SubmissionRow | None = None,
     ) -> SubmissionRow:
         check_submission_quota(session, caller)
-        if not self._site.runtime.on_this_machine:
+        if purpose is None and not self._site.runtime.on_this_machine:
             check_cluster_quota(session, caller, submission, self._site.settings.threads)
         folder = folder_of(submission)
         row = _new_row(
