@@ -99,9 +99,24 @@ async def on_invalid_body(request: Request, failure: RequestValidationError) -> 
 async def on_routing_error(request: Request, failure: HTTPException) -> Response:
     error: PaddockError
     if failure.status_code == RouteNotFoundError.status:
-        error = RouteNotFoundError("There is no such route. /openapi.json lists them.")
+        error = RouteNotFoundError(f"There is no such route. {_remedy(request.scope['path'])}")
     elif failure.status_code == MethodNotAllowedError.status:
         error = MethodNotAllowedError(f"This route does not take {request.method}.")
     else:
         error = InvalidRequestError(failure.detail)
     return error_response(request.scope, error, status=failure.status_code, headers=failure.headers)
+
+
+def _remedy(path: str) -> str:
+    """For the usual mistakes in setting up a client."""
+    if path.startswith("/v1/responses"):
+        return "Paddock has no Responses API. Set the client to use /v1/chat/completions."
+    if path.startswith("/v1/embeddings"):
+        return "Paddock serves no embeddings."
+    if path.startswith("/v1/v1/"):
+        return "This client adds /v1 by itself, so leave that out of its base URL."
+    if path in ("/chat/completions", "/completions", "/models", "/moderations"):
+        return "An OpenAI client's base URL must end in /v1."
+    if path.startswith(("/models/", "/feedback/")):
+        return "A submission goes by its id here, which has no slash. /openapi.json has the routes."
+    return "/openapi.json lists them."

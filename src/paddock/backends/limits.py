@@ -70,8 +70,10 @@ def completion_budget(request: GenerateRequest, prompt_tokens: int, info: ModelI
         budget = max(1, min(info.max_context, info.kv_capacity_tokens) - prompt_tokens)
     if prompt_tokens + budget > info.max_context:
         room = info.max_context - prompt_tokens
+        # LangChain and LiteLLM know this error by its first words, and not by its code.
         raise ContextLengthError(
-            f"The prompt has {prompt_tokens} tokens and the model's context is {info.max_context} "
+            f"The prompt is too long: it has {prompt_tokens} tokens and the model's context is "
+            f"{info.max_context} "
             + (
                 f"tokens, which leaves {room} for the completion, not {budget}. "
                 "Lower max_tokens or shorten the prompt."

@@ -22,8 +22,8 @@ def check_unicode(text: str, what: str) -> None:
 def check_length(characters: int, limit: int | None) -> None:
     if limit is not None and characters > limit:
         raise ContextLengthError(
-            f"The prompt has at least {characters} characters, far more than fit the context. "
-            f"Text past {limit} characters is refused before its tokens are counted. Shorten it."
+            f"The prompt is too long: it has at least {characters} characters, and text past "
+            f"{limit} is refused before its tokens are counted. Shorten it."
         )
 
 

@@ -12,7 +12,7 @@ _CACHE_HINTS = frozenset({"cache_control", "prompt_cache_breakpoint"})
 
 
 class TextPart(Fields):
-    harmless = _CACHE_HINTS | {"annotations"}
+    harmless = _CACHE_HINTS | {"annotations", "id", "index"}  # LangChain numbers its blocks
 
     type: Literal["text"]
     text: str
