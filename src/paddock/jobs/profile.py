@@ -34,7 +34,8 @@ async def _profile(task: Task) -> None:
             is_past_target = latencies and latencies[-1].latency_mean > settings.target_latency
             if is_past_target and len(latencies) >= MIN_BATCH_SIZES:
                 break
-            await task.progress(len(latencies), len(BATCH_SIZES))
+            # Each size is a part of its own, since none says how long the rest will take.
+            await task.progress(len(latencies), len(BATCH_SIZES), f"{batch_size} at once")
             latencies.append(await bench.measure(batch_size))
             await task.save({"latencies": latencies})
             await task.log(_describe(latencies[-1]))
