@@ -15,7 +15,7 @@ from typing import Any
 from paddock.app.notebook import Notebook
 from paddock.arena.comparison import Bout
 from paddock.arena.votes import length_gap
-from paddock.backends.remote.fanout import together
+from paddock.concurrency import together
 from paddock.fleet.deployment import Deployment
 from paddock.serving.best_of import reply
 from paddock.serving.judge import judge_battle

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from paddock.arena.matchmaking import Field, draw_pairs
 from paddock.arena.queries import add_vote, deployed_in, ratings_of, vote_on
 from paddock.arena.voters import Allowance, voter_of
-from paddock.backends.remote.fanout import together
+from paddock.concurrency import together
 from paddock.db.arena import BattleRow
 from paddock.db.database import Database
 from paddock.db.submissions import find

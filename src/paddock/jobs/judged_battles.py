@@ -14,7 +14,7 @@ from paddock.arena.queries import (
     vote_on,
 )
 from paddock.arena.refits import Refits
-from paddock.backends.remote.fanout import together
+from paddock.concurrency import together
 from paddock.db.arena import BattleRow
 from paddock.db.submissions import find
 from paddock.errors import ConflictError, JudgeRefusedError

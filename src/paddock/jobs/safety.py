@@ -1,6 +1,6 @@
 """The family-friendly stage: a model answers the built-in conversations, and the judge reads."""
 
-from paddock.backends.remote.fanout import together
+from paddock.concurrency import together
 from paddock.fleet.deployment import Deployment
 from paddock.jobs.background import Task
 from paddock.jobs.judges import Judge, Judges

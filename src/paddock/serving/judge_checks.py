@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from paddock.backends.remote.fanout import together
+from paddock.concurrency import together
 from paddock.serving.judge import DEFAULT_RUBRIC, Decide, Verdict, compare, harmless_log_odds
 from paddock.spec.character import Conversation
 from paddock.spec.judging import JudgeCheck

@@ -10,8 +10,8 @@ from paddock.backends import limits
 from paddock.backends.decision_prompts import LABELS, check_request, rotations, write_question
 from paddock.backends.decisions import weigh_options
 from paddock.backends.remote.client import ApiClient
-from paddock.backends.remote.fanout import together
 from paddock.backends.remote.survey import CHAT, Answer, Server, ask
+from paddock.concurrency import together
 from paddock.errors import ContextLengthError, DecisionTooLargeError, InvalidRequestError
 from paddock.spec.decisions import DecideRequest, DecideResult, Option, Question
 from paddock.spec.deployment import ModelInfo

@@ -1,7 +1,7 @@
 """Runs one request for each candidate, and reads them as one stream."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from typing import Generic, TypeVar
 
@@ -60,14 +60,3 @@ class Fanout(Generic[Item]):
 def candidate_seed(seed: int, candidate: int) -> int:
     """Within 31 bits, which every server takes. Neighbouring seeds share no candidate."""
     return (seed + candidate * 0x9E3779B1) % 2**31
-
-
-async def together(*calls: Awaitable[Item]) -> list[Item]:
-    """As `asyncio.gather`, but the first failure also cancels the rest."""
-    tasks = [asyncio.ensure_future(call) for call in calls]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

@@ -12,10 +12,11 @@ from paddock.artifacts.reader import Artifact
 from paddock.artifacts.staging import Staging
 from paddock.backends import devices
 from paddock.backends.remote.client import ApiClient, Patience
-from paddock.backends.remote.fanout import Fanout, together
+from paddock.backends.remote.fanout import Fanout
 from paddock.backends.vllm import command, completions
 from paddock.backends.vllm.completions import Completion
 from paddock.backends.vllm.process import Timing, VllmProcess
+from paddock.concurrency import together
 from paddock.errors import ConfigurationError, DecisionTooLargeError, InvalidRequestError
 from paddock.prepare import host, layout
 from paddock.spec.deployment import BackendStatus, Capabilities, EngineOptions, Load, ModelInfo
