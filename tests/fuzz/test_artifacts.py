@@ -111,8 +111,9 @@ def test_any_value_of_the_other_files(tiny_artifact, tmp_path, examples):
         (("tensors", EMBEDDING, "arrays", "values", "dtype"), "uint8", "embed_tokens.weight does"),
         (("tensors",), {}, "embed_tokens.weight is missing"),
         (("info", "parameters"), 10**400, "info.parameters"),
+        (("info", "source"), "\ud800", "info.source"),
     ],
-    ids=lambda value: str(value)[:20],
+    ids=lambda value: ascii(value)[:20],
 )
 def test_what_does_not_fit_the_config_never_reaches_the_kernels(
     tiny_artifact, tmp_path, monkeypatch, place, value, message
@@ -136,6 +137,7 @@ def test_what_does_not_fit_the_config_never_reaches_the_kernels(
         ("adapter_config.json", {}, "disagree about 'adapter_config.json'"),
         ("config.json", {"num_hidden_layers": 10**9}, "num_hidden_layers is past the limit"),
         ("config.json", {"_attn_implementation_internal": "a/b"}, "kept elsewhere"),
+        ("config.json", {"model_type": "llama"}, "the weights have only"),
         ("config.json", [], "must hold a JSON object"),
     ],
 )

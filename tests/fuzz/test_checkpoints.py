@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from paddock.errors import CheckpointError, FidelityError, NumericalError
+from paddock.prepare import pretrained
 from paddock.prepare.build import build
 from paddock.prepare.download import fetch
 from paddock.prepare.layout import INDEX_FILE
@@ -86,3 +87,19 @@ def test_a_token_id_past_the_embeddings(sharded, tmp_path):
     path.write_text(json.dumps(tokenizer))
     with pytest.raises(CheckpointError, match="the model has embeddings for 512"):
         prepare(path.parent)
+
+
+def test_a_template_that_loops_for_ever(sharded, tmp_path, monkeypatch):
+    monkeypatch.setattr("paddock.text.renderer.CPU_SECONDS", 0.2)
+    folder = shutil.copytree(sharded, tmp_path / "copy")
+    (folder / "chat_template.jinja").write_text(
+        "{% for _ in range(99999) %}" * 2 + "{% endfor %}" * 2
+    )
+    with pytest.raises(CheckpointError, match="chat template failed: it ran for more than"):
+        prepare(folder)
+
+
+def test_transformers_too_names_a_tensor_of_the_wrong_shape(sharded):
+    config = json.loads((sharded / "config.json").read_bytes()) | {"intermediate_size": 256}
+    with pytest.raises(CheckpointError, match=r"down_proj.weight has the shape \[64, 128\]"):
+        pretrained.load(sharded, config)

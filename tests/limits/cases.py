@@ -357,6 +357,11 @@ CASES = {
     "Any width or vocabulary in `config.json`": File(
         config_limits.MAX_WIDTH, check_config, config_with("vocab_size")
     ),
+    "An adapter's rank": File(
+        config_limits.MAX_RANK,
+        lambda path: config_limits.check_adapter_config(files.read_object(path)),
+        config_with("r"),
+    ),
     "A stage of the pipeline": ShownBy("test_a_stage_has_a_time_limit", (DEFAULTS.stage_seconds,)),
     "A request of the stress check or the profile": ShownBy(
         "test_a_request_past_the_time_limit_is_cancelled_and_not_measured",

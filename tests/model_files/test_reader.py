@@ -138,6 +138,19 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
     assert read(saved, encoding) == read(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('model_repo: "\\U99999999"', "not valid YAML"),
+        (AVIARY.replace("num_workers: 2", f"num_workers: {10**400}"), "num_workers: Input should"),
+    ],
+    ids=["escape", "workers"],
+)
+def test_a_number_past_all_bounds_is_refused(read, text, message):
+    with pytest.raises(ConfigurationError, match=message):
+        read(text)
+
+
 def test_json_may_have_comment_lines_and_escaped_emoji(read):
     text = '// Saved by an editor\n{"model_repo": "a/b", "model_name": "\\ud83d\\udc34"}'
     assert read(text).models[0].model_name == "🐴"

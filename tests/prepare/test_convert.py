@@ -78,11 +78,12 @@ class Touch:
 
 def test_a_pickle_that_is_more_or_less_than_tensors_is_refused(copy, tmp_path):
     path = save_as_pickles(copy, 1) / "pytorch_model.bin"
-    whole = path.read_bytes()
+    whole, view = path.read_bytes(), torch.zeros(1).expand(2**23)
     for write, message in [
         (lambda: torch.save({"w": Touch(tmp_path / "ran")}, path), "more than tensors"),
         (lambda: torch.save([1, 2], path), "not a table of named tensors"),
         (lambda: torch.save({"w": torch.zeros(1).expand(2**40)}, path), "larger than its data"),
+        (lambda: torch.save(dict.fromkeys("abcdefgh", view), path), "larger than its data"),
         (lambda: path.write_bytes(whole[: len(whole) // 2]), "cut short"),
     ]:
         write()
@@ -134,6 +135,7 @@ def test_a_changed_base_makes_another_variant(copy, tmp_path):
         ({"target_modules": ["q_proj"]}, "does not fit its base model"),
         ({"target_modules": ["q_proj", "down_proj", "v_proj"]}, "does not fit its base model"),
         ({"r": 8}, "cannot load the adapter"),
+        ({"rank_pattern": {"q_proj": 10**9}}, "a rank is past the limit"),
         ({"peft_type": "PREFIX_TUNING"}, "merges 'LORA' alone"),
         ({"base_model_name_or_path": None}, "names no base model"),
         ({"base_model_name_or_path": "/no/such/base"}, "adapter for another model.*no folder"),

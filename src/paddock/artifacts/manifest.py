@@ -30,7 +30,7 @@ Shape = Annotated[tuple[Annotated[int, Field(ge=1)], ...], Field(max_length=8)]
 class ArtifactInfo(Record):
     """Where an artifact came from, and how close it is to that."""
 
-    source: str
+    source: str = Field(max_length=4096)
     revision: _Word
     architecture: _Word
     parameters: int = Field(ge=1, le=MAX_PARAMETERS)

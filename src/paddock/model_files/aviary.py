@@ -2,7 +2,7 @@
 
 from paddock.model_files.document import Node
 from paddock.model_files.draft import Draft
-from paddock.model_files.scaling import read_accelerator, read_deployment_config, set_total
+from paddock.model_files.scaling import Workers, read_accelerator, read_deployment_config, set_total
 from paddock.spec.character import GenerationParams
 from paddock.spec.openai_defaults import OpenAIDefaults
 from paddock.spec.prompt_format import PromptFormat
@@ -79,7 +79,7 @@ def _set_default(draft: Draft, openai: str, character: str, value: object, origi
 
 def _read_resources(root: Node, draft: Draft) -> None:
     if scaling := root["scaling_config"]:
-        workers = max(scaling["num_workers"].read(int, 1), 1)
+        workers = max(scaling["num_workers"].read(Workers, 1), 1)
         set_total(draft, "gpus", scaling["num_gpus_per_worker"], workers, default=1)
         set_total(draft, "cpus", scaling["num_cpus_per_worker"], workers, default=None)
         read_accelerator(scaling["resources_per_worker"], draft)

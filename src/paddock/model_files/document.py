@@ -67,9 +67,9 @@ class Node:
             return [node.take() for node in self.value]
         return self.value
 
-    def read(self, kind: type[_Value], default: _Value) -> _Value:
+    def read(self, kind: Any, default: _Value) -> _Value:
         try:
-            return TypeAdapter(kind).validate_python(self.take()) if self else default
+            return TypeAdapter[_Value](kind).validate_python(self.take()) if self else default
         except ValidationError as error:
             raise self.error(error.errors()[0]["msg"]) from None
 
@@ -115,7 +115,8 @@ def parse(text: str, file: Path, *, lines_before: int = 0) -> list[Node]:
         return [node for each in documents if (node := builder.build(each, each, "", 0))]
     except MaxDepthExceededError:
         raise ConfigurationError(f"{file}: The YAML is nested past {MAX_DEPTH} levels.") from None
-    except (YAMLError, AssertionError) as error:  # the second, for a %YAML version of the future
+    # The others are for a %YAML version of the future, and for an escape past Unicode's end.
+    except (YAMLError, AssertionError, OverflowError, ValueError) as error:
         # The error's own text quotes the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))

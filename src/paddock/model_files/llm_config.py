@@ -2,7 +2,7 @@
 
 from paddock.model_files.document import Node
 from paddock.model_files.draft import Draft
-from paddock.model_files.scaling import read_accelerator, read_deployment_config, set_total
+from paddock.model_files.scaling import Workers, read_accelerator, read_deployment_config, set_total
 
 
 def read_llm_config(root: Node) -> Draft:
@@ -30,8 +30,8 @@ def _read_resources(root: Node, draft: Draft) -> None:
             draft.set(f"resources.{field}", total, bundles[0][name])
         return
     engine, bundle = root["engine_kwargs"], root["resources_per_bundle"]
-    workers = engine["tensor_parallel_size"].read(int, 1)
-    workers *= engine["pipeline_parallel_size"].read(int, 1)
+    workers = engine["tensor_parallel_size"].read(Workers, 1)
+    workers *= engine["pipeline_parallel_size"].read(Workers, 1)
     on_cpu = root["use_cpu"].read(bool, False)
     set_total(draft, "gpus", bundle["GPU"], workers, default=0 if bundle or on_cpu else 1)
     set_total(draft, "cpus", bundle["CPU"], workers, default=None)

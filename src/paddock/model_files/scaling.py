@@ -1,9 +1,14 @@
 """The `deployment_config` and the resources that all of Ray's model files share."""
 
 import re
+from typing import Annotated
+
+from pydantic import Field
 
 from paddock.model_files.document import Node
 from paddock.model_files.draft import Draft
+
+Workers = Annotated[int, Field(ge=0, le=1 << 20)]
 
 _AUTOSCALING = {
     "min_replicas": ("min_replicas",),

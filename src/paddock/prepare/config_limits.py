@@ -9,6 +9,7 @@ from paddock.errors import CheckpointError
 MAX_LAYERS = 4096  # or experts: each is built before any weight is read
 MAX_LABELS = 65_536
 MAX_WIDTH = 1 << 24
+MAX_RANK = 4096
 
 _LIMITS = (
     (re.compile(r"(n|num)_\w*(layers?|experts|blocks)"), MAX_LAYERS),
@@ -31,6 +32,16 @@ def check_config(config: Mapping[str, Any]) -> None:
                 f"In config.json, {key[:80]} names code or weights that are kept elsewhere, "
                 "which Paddock does not load. Remove that key."
             )
+
+
+def check_adapter_config(config: Mapping[str, Any]) -> None:
+    by_module = config.get("rank_pattern")
+    ranks = [config.get("r"), *(by_module.values() if isinstance(by_module, Mapping) else ())]
+    if any(isinstance(rank, int | float) and rank > MAX_RANK for rank in ranks):
+        raise CheckpointError(
+            f"In adapter_config.json, a rank is past the limit of {MAX_RANK:,}. "
+            "Use the file that was saved with the adapter."
+        )
 
 
 def _entries(section: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

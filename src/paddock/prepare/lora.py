@@ -26,7 +26,9 @@ def merge(
     adapter: Path, base: Path, config: Mapping[str, Any], out: Path, progress: ReportProgress
 ) -> None:
     """`out` holds the tokenizer already."""
-    _check_memory(base)
+    base_bytes = Checkpoint(base).nbytes
+    _check_memory(base_bytes)
+    pretrained.check_size(config, base_bytes)
     progress(Progress(task="merge", done=0, total=_STEPS))
     with pretrained.explaining(f"the adapter in {adapter}"):
         trained = _read_weights(adapter)
@@ -71,9 +73,8 @@ def _rows(tensors: Mapping[str, torch.Tensor], endings: tuple[str, ...]) -> int 
     return next((len(tensor) for name, tensor in tensors.items() if name.endswith(endings)), None)
 
 
-def _check_memory(base: Path) -> None:
-    needed, available = Checkpoint(base).nbytes, available_memory_bytes()
-    if needed > available:
+def _check_memory(needed: int) -> None:
+    if needed > (available := available_memory_bytes()):
         raise OutOfMemoryError(
             f"Merging the adapter needs {needed // 2**20:,} MB of memory, and "
             f"{available // 2**20:,} MB is available. Merge it on a larger machine, with "

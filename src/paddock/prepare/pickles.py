@@ -12,6 +12,8 @@ from paddock.errors import CheckpointError
 from paddock.prepare import layout
 from paddock.spec.preparation import Progress, ReportProgress
 
+_MOST_COPIES = 8  # of one tensor, under tied names
+
 
 def convert_shards(shards: Sequence[Path], out: Path, progress: ReportProgress) -> None:
     total, done = sum(shard.stat().st_size for shard in shards), 0
@@ -50,9 +52,11 @@ def read_pickle(path: Path) -> dict[str, torch.Tensor]:
         raise CheckpointError(
             f"{path} is not a table of named tensors. Save the model with `save_pretrained()`."
         )
-    # A view can claim any size over a few bytes, and would be written out in full.
-    if any(each.nbytes > each.untyped_storage().nbytes() + 2**26 for each in tensors.values()):
-        raise CheckpointError(f"{path} has a tensor far larger than its data. Save it again.")
+    if any(each.layout != torch.strided for each in tensors.values()):
+        raise CheckpointError(f"{path} has a sparse tensor. Call `to_dense()` and save it again.")
+    # Views can claim any size over a few bytes, and would be written out in full.
+    if sum(each.nbytes for each in tensors.values()) > _MOST_COPIES * path.stat().st_size + 2**26:
+        raise CheckpointError(f"{path} has tensors far larger than its data. Save it again.")
     return tensors
 
 

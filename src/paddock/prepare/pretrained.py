@@ -45,6 +45,16 @@ def skeleton(config: Mapping[str, Any]) -> Any:
     return model.eval()
 
 
+def check_size(config: Mapping[str, Any], weight_bytes: int) -> None:
+    """transformers makes every tensor that a config calls for before it says that one is absent."""
+    parameters = skeleton(config).num_parameters()
+    if parameters > 8 * weight_bytes:
+        raise CheckpointError(
+            f"config.json describes {parameters:,} parameters, and the weights have only "
+            f"{weight_bytes:,} bytes. Use the config.json that was saved with these weights."
+        )
+
+
 def load(folder: Path, config: Mapping[str, Any], *, new_head: bool = False, **options: Any) -> Any:
     """transformers fills a tensor that is missing with noise. This refuses."""
     with explaining(str(folder)):
@@ -56,7 +66,13 @@ def load(folder: Path, config: Mapping[str, Any], *, new_head: bool = False, **o
             use_kernels=False,  # by default it downloads some, on a GPU
             local_files_only=True,
             output_loading_info=True,
+            ignore_mismatched_sizes=True,  # its own refusal does not name the tensor
             **options,
+        )
+    for name, stored, expected in sorted(report["mismatched_keys"]):
+        raise CheckpointError(
+            f"Tensor {name} has the shape {list(stored)}, and config.json calls for "
+            f"{list(expected)}. Use the config.json that was saved with these weights."
         )
     body = model.base_model_prefix + "." if new_head else ""
     if missing := sorted(name for name in report["missing_keys"] if name.startswith(body)):

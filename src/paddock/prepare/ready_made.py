@@ -7,7 +7,7 @@ from paddock.artifacts.manifest import damaged, read_manifest
 from paddock.artifacts.reader import Artifact
 from paddock.artifacts.tensor_checks import check_tensors
 from paddock.engine.architectures import build_graph
-from paddock.prepare import layout
+from paddock.prepare import host, layout
 from paddock.prepare.checkpoint import Checkpoint
 from paddock.prepare.config_limits import check_config
 from paddock.text.codec import TEXT_FILES, TextCodec
@@ -30,3 +30,7 @@ def check_ready_made(folder: Path) -> None:
     # transformers obeys other files that it finds, such as an adapter's config.
     if odd := (listed - {*TEXT_FILES, layout.INDEX_FILE}) ^ shards:
         raise damaged(folder, f"its manifest and its weights' index disagree about {min(odd)!r}")
+    if host.has_torch():  # without it, only vLLM can load this, within its share of a card
+        from paddock.prepare import pretrained
+
+        pretrained.check_size(artifact.config, checkpoint.nbytes)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from paddock.errors import InvalidRequestError
+from paddock.errors import CheckpointError, InvalidRequestError
 from paddock.spec.requests import ChatPrompt
 from paddock.text.codec import TextCodec
+from paddock.text.renderer import RunawayTemplateError
 
 
 def token_rows(
@@ -22,5 +23,7 @@ def _encode(codec: TextCodec, text: str | ChatPrompt) -> list[int]:
         return codec.encode_text(text)
     try:
         return codec.encode_chat(text)
+    except RunawayTemplateError as error:
+        raise CheckpointError(f"{error.message}. Correct the template, or remove it.") from None
     except InvalidRequestError:  # no template, or one that refuses a system message
         return codec.encode_text("\n".join(f"{m.role}: {m.content}" for m in text.messages))

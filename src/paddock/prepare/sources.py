@@ -5,6 +5,7 @@ from typing import Any
 
 from paddock.errors import CheckpointError
 from paddock.prepare import layout
+from paddock.prepare.config_limits import check_adapter_config
 from paddock.spec.preparation import Source
 
 
@@ -21,6 +22,7 @@ def base_model(folder: Path) -> tuple[str, str | None]:
             f"In {path}, `peft_type` is {kind!r:.40}, and Paddock merges 'LORA' alone. Merge it "
             "with peft's `merge_and_unload()`, call `save_pretrained()`, and name that folder."
         )
+    check_adapter_config(adapter)
     name, revision = adapter.get("base_model_name_or_path"), adapter.get("revision")
     if not name or not isinstance(name, str):
         raise CheckpointError(f"{path} names no base model. Set `base_model_name_or_path` in it.")

@@ -34,6 +34,10 @@ class TemplateError(InvalidRequestError):
     """The template raised, or passed a limit."""
 
 
+class RunawayTemplateError(TemplateError):
+    """It passed the limit on time or on memory."""
+
+
 class Renderer:
     """Starts its process on first use, and again after a template has ended it."""
 
@@ -56,7 +60,8 @@ class Renderer:
             "memory": f"it needed more than {MEMORY_BYTES // 2**20} MiB of memory",
         }.get(reply.get("exceeded", "")) or reply["error"][:_MAX_REASON_CHARACTERS]
         reason = reason.encode(errors="replace").decode()
-        raise TemplateError(f"The model's chat template failed: {reason}", param="messages")
+        kind = RunawayTemplateError if "exceeded" in reply else TemplateError
+        raise kind(f"The model's chat template failed: {reason}", param="messages")
 
     def close(self) -> None:
         with self._lock:

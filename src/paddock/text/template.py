@@ -55,7 +55,7 @@ class ChatTemplate:
         try:
             return self._render(source, variables)
         except TemplateError as error:
-            raise TemplateError(self._literals.unmark(error.message), param=error.param) from None
+            raise type(error)(self._literals.unmark(error.message), param=error.param) from None
 
     def close(self) -> None:
         self._renderer.close()
