@@ -16,8 +16,8 @@ from paddock.cli.main import app
 from paddock.db.database import Database, upgrade
 from paddock.db.engines import parse_url
 from paddock.errors import ConfigurationError, DamagedObjectError
-from paddock.prepare.download import fetch, resolve_cached
-from tests.support.hub import MODEL, StandInHub
+from paddock.prepare.download import fetch
+from tests.support.hub import MODEL, StandInHub, resolve_cached
 from tests.support.postgres import postgres  # noqa: F401
 from tests.support.scripted_arena import scripted_arena
 from tests.support.scripted_front import HANG, wait_until

@@ -8,8 +8,8 @@ import pytest
 from huggingface_hub import constants, file_download
 
 from paddock.errors import CheckpointError, DownloadError
-from paddock.prepare.download import fetch, resolve_cached
-from tests.support.hub import MODEL, StandInHub
+from paddock.prepare.download import fetch
+from tests.support.hub import MODEL, StandInHub, resolve_cached
 
 TOKEN = "hf_notARealToken"
 CONFIG = {

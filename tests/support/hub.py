@@ -4,10 +4,23 @@ import hashlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import patch
 
 from huggingface_hub import constants
 
+from paddock.errors import PaddockError
+from paddock.prepare.download import fetch
+
 MODEL = "example/tiny"
+
+
+def resolve_cached(model, revision=None):
+    """What `fetch` gives with no network, or None where it fails."""
+    try:
+        with patch.object(constants, "HF_HUB_OFFLINE", True):
+            return fetch(model, revision=revision, progress=lambda _: None)
+    except PaddockError:
+        return None
 
 
 class StandInHub(ThreadingHTTPServer):

@@ -11,7 +11,7 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from paddock.artifacts.manifest import CONFIG_FILE
-from paddock.errors import CheckpointError, ConfigurationError, DownloadError
+from paddock.errors import CheckpointError, DownloadError
 from paddock.prepare import host, layout
 from paddock.prepare.convert import conversion_needed
 from paddock.prepare.hub import HubUnreachableError, Snapshot, cached_snapshot
@@ -48,14 +48,6 @@ def fetch(
         return _from_hub(name, revision, token, backend, progress)
 
     return _with_base(fetch_one(model, revision), fetch_one, is_trusted=is_trusted)
-
-
-def resolve_cached(model: str, revision: str | None = None) -> Source | None:
-    """What `fetch` would give with no network, or None where it would fail."""
-    try:
-        return _with_base(_from_disk(model, revision), _from_disk, is_trusted=True)
-    except (CheckpointError, ConfigurationError, DownloadError):
-        return None
 
 
 def _with_base(
@@ -98,7 +90,7 @@ def _from_hub(
         snapshot = Snapshot(model, revision or "main", token)
     except HubUnreachableError:
         with suppress(CheckpointError, DownloadError):
-            return _from_disk(model, revision)
+            return _from_cache(model, revision)
         raise
     # Everything that can rule the model out comes before its weights.
     weights = layout.find_weights(model, snapshot.names)
@@ -109,10 +101,7 @@ def _from_hub(
     return Source(name=model, revision=snapshot.commit, folder=snapshot.folder)
 
 
-def _from_disk(model: str, revision: str | None) -> Source:
-    if folder := _as_folder(model):
-        return _from_folder(model, folder, revision, "auto", progress=lambda _: None)
-    _check_hub_name(model, revision)
+def _from_cache(model: str, revision: str | None) -> Source:
     if not (folder := cached_snapshot(model, revision or "main")):
         raise DownloadError(f"{model} is not in the cache.")
     _present_files(model, folder, "auto")
