@@ -62,7 +62,7 @@ class Traffic:
         self.client.decide_shared(_text(), questions, model=model)
 
     def vote(self, _model):
-        voter, winner = f"voter {random.randrange(1000)}", random.choice(("left", "right", "tie"))
+        voter, winner = f"{random.getrandbits(64):x}", random.choice(("left", "right", "tie"))
         battle = self.client.battle(_text(), user_id=voter)
         self.client.vote(battle.battle_id, winner, user_id=voter)
         self.votes[battle.battle_id] = winner

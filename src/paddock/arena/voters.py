@@ -1,14 +1,9 @@
 """Who is voting, and how often they may."""
 
 import hashlib
-import math
-import time
-
-from limits import RateLimitItemPerMinute
-from limits.storage import MemoryStorage
-from limits.strategies import MovingWindowRateLimiter
 
 from paddock.errors import RateLimitError
+from paddock.fleet.windows import Windows
 from paddock.spec.people import Caller
 
 
@@ -18,19 +13,17 @@ def voter_of(caller: Caller, user_id: str | None) -> str:
 
 
 class Allowance:
-    """So many of something a minute, for each voter. Each server counts for itself."""
+    """So many of something a minute, for each voter."""
 
     def __init__(self, per_minute: int, things: str) -> None:
-        self._rate = RateLimitItemPerMinute(per_minute)
-        self._limiter = MovingWindowRateLimiter(MemoryStorage())
+        self._per_minute = per_minute
+        self._windows = Windows()
         self._things = things
 
     def spend(self, voter: str) -> None:
-        if not self._limiter.hit(self._rate, voter):
-            wait = self._limiter.get_window_stats(self._rate, voter).reset_time - time.time()
-            seconds = max(math.ceil(wait), 1)
+        if seconds := self._windows.take(voter, self._per_minute):
             error = RateLimitError(
-                f"One voter may have {self._rate.amount} {self._things} a minute. Try again in "
+                f"One voter may have {self._per_minute} {self._things} a minute. Try again in "
                 f"{seconds} s. An app should give each of its people a `user_id`."
             )
             error.retry_seconds = seconds

@@ -1,16 +1,12 @@
 """Holds each key to its limits, so that one caller cannot fill a model's queue."""
 
-import math
-import time
 from collections import Counter
 
-from limits import RateLimitItemPerMinute
-from limits.storage import MemoryStorage
-from limits.strategies import SlidingWindowCounterRateLimiter
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from paddock.api.guards.access import caller_of
 from paddock.errors import RateLimitError
+from paddock.fleet.windows import Windows
 
 
 class Rates:
@@ -18,7 +14,7 @@ class Rates:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._limiter = SlidingWindowCounterRateLimiter(MemoryStorage())
+        self._windows = Windows()
         self._in_progress: Counter[str | None] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,10 +34,7 @@ class Rates:
             self._in_progress[key] -= 1
 
     def _count(self, key: str, per_minute: int) -> None:
-        rate = RateLimitItemPerMinute(per_minute)
-        if not self._limiter.hit(rate, key):
-            wait = self._limiter.get_window_stats(rate, key).reset_time - time.time()
-            seconds = max(math.ceil(wait), 1)
+        if seconds := self._windows.take(key, per_minute):
             error = RateLimitError(
                 f"This key may send {per_minute} requests a minute. Try again in {seconds} s."
             )
