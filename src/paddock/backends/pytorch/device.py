@@ -13,11 +13,9 @@ from paddock.spec.deployment import EngineOptions
 
 def choose_kind(options: EngineOptions) -> str:
     """cpu, cuda or mps."""
-    # These are read when CUDA starts. The first makes its numbers those of nvidia-smi.
+    # Both are read when CUDA starts. The first makes its numbers those of nvidia-smi.
     os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    # A KV cache grows by copying, so no freed block of a fixed size would ever be large enough.
-    os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     usable = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if options.gpus > 1:
         raise ConfigurationError(
