@@ -4,6 +4,7 @@ Its default model is SmolLM2-135M. Every other model that they name is a tiny ra
 folder of that name, and so is the judge.
 """
 
+import json
 import shutil
 import subprocess
 
@@ -20,17 +21,24 @@ pytestmark = pytest.mark.slow
 
 KEY = "unused"  # as the examples have it
 QUICK = ("api", "chat", "decisions", "structured-output", "model-files", "kubernetes")
-LONG = ("submissions", "arena", "safety", "artifacts")
+LONG = ("arena", "safety", "submissions", "artifacts")
 MODELS = (
     *("HuggingFaceTB/SmolLM2-360M-Instruct", "MODEL", "damaged", "original"),
     *("checkpoint-500", "checkpoint-900", "runs/checkpoint-500"),
 )
+# Its answers are short and repeat, and it leaves the battles to the tiny ones.
+DEFAULT = {
+    "openai_defaults": {"temperature": 0, "max_tokens": 48},
+    "generation_params": {"best_of": 2, "max_output_tokens": 16},
+    "arena": None,
+}
 FILES = {
     "notes.txt": "The lamp needs oil. The stairs need paint.\n",
     "rubric.txt": "A good reply is short.\n",
     "chats.jsonl": '{"prompt": "Tell me a story."}\n',
     "model.yaml": (ROOT / "examples/model.yaml").read_text(),
 }
+TYPED = {"chat": "Hello", "battle": "Hello\na\n"}
 # Other tests start servers, and the key's id is made up.
 NOT_RUN = ("paddock run", "paddock serve", "paddock keys revoke")
 NOT_QUICK = ("paddock compare", "paddock submit")
@@ -44,6 +52,7 @@ def url(smol_artifact, tiny_checkpoint, tmp_path_factory):
         (folder / name).symlink_to(tiny_checkpoint)
     for name, text in FILES.items():
         (folder / name).write_text(text)
+    (folder / "default.json").write_text(json.dumps(DEFAULT | {"model_repo": str(smol_artifact)}))
     variables = {"PADDOCK_JUDGE": str(tiny_checkpoint), "PADDOCK_HOME": str(folder / "own")}
     variables |= {"HF_HUB_OFFLINE": "1", "PADDOCK_STRESS_REQUESTS": "0", "PADDOCK_API_KEY": KEY}
     with pytest.MonkeyPatch.context() as patch:
@@ -51,7 +60,7 @@ def url(smol_artifact, tiny_checkpoint, tmp_path_factory):
         patch.setattr("paddock.spec.judging.MIN_AUC", 0)
         patch.setattr("paddock.telemetry.configure_logging", lambda *_: None)
         how = {"home": folder / "home", "api_key": KEY, "program": WITH_ANY_JUDGE}
-        with running_server(smol_artifact, "--max-context", 2048, env=variables, **how) as server:
+        with running_server("default.json", env=variables, **how) as server:
             for name, value in (variables | {"PADDOCK_URL": server.url}).items():
                 patch.setenv(name, value)
             yield server.url
@@ -88,8 +97,7 @@ def run_examples(page, url, left_out, placeholders):
             if program == "curl":
                 run_curl([word.replace("localhost:8000", url) for word in words])
             elif program == "paddock" and not str(command).startswith(left_out):
-                # With no terminal, a chat reads its one message from a pipe.
-                piped = FILES[command.stdin] if command.stdin else "Hello" * (words[0] == "chat")
+                piped = FILES[command.stdin] if command.stdin else TYPED.get(words[0])
                 result = CliRunner().invoke(app, words, input=piped, catch_exceptions=False)
                 assert result.exit_code == 0, f"{block.place}: {command}\n{result.output}"
             else:

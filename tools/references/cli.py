@@ -83,7 +83,7 @@ def _row(parameter: Parameter) -> Row:
     if is_argument(parameter):
         name = f"`{_metavar(parameter)}`"
     else:
-        first, *others = [*parameter.opts, *parameter.secondary_opts]
+        first, *others = parameter.opts + parameter.secondary_opts
         first += "" if parameter.is_flag else f" {_metavar(parameter)}"
         name = ", ".join(f"`{each}`" for each in (first, *others))
     notes = [parameter.help or ""]

@@ -95,7 +95,8 @@ def _parts(check: _Check, old: Schema, new: Schema, where: str) -> Iterator[str]
     for key in ("items", "additionalProperties"):
         before, after = old.get(key, True), new.get(key, True)
         if before is not False and after is not False and (before, after) != (True, True):
-            yield from check(*({} if s is True else s for s in (before, after)), f"{where} > each")
+            before, after = ({} if each is True else each for each in (before, after))
+            yield from check(before, after, f"{where} > each")
     for before, after in zip(old.get("prefixItems", ()), new.get("prefixItems", ()), strict=False):
         yield from check(before, after, f"{where} > each")
 

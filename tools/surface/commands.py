@@ -45,7 +45,8 @@ def describe_files() -> Surface:
 
 def _takes(command: Command, records: Records) -> Schema:
     """Each spelling of a flag is a property. An argument goes by its place, not its name."""
-    properties, required = {}, []
+    properties: dict[str, Schema] = {}
+    required: list[str] = []
     arguments = list(filter(is_argument, command.params))
     for each in command.params:
         if is_argument(each):

@@ -78,7 +78,7 @@ class Records:
             parts = [self.schema_of(each) for each in arguments if each is not ...]
             return {"type": origin.__name__, "prefixItems": parts}
         if isinstance(annotation, enum.EnumType):
-            return {"type": "string", "enum": [str(each) for each in annotation]}
+            return {"type": "string", "enum": list(map(str, annotation))}
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
             self.add_definitions({annotation.__name__: annotation.model_json_schema()})
             return {"$ref": f"{self._prefix} {annotation.__name__}"}

@@ -6,18 +6,12 @@ from paddock.cli import options
 from paddock.cli.remote import AsJson, show, show_json
 from paddock.errors import ConfigurationError
 
-_FLAGS = (
-    *("backend", "host", "port", "api_key_file"),
-    *("home", "database_url", "artifact_url", "runtime", "config"),
-)
 
-
-@options.with_flags({name: options.SERVER_FLAGS[name] for name in _FLAGS})
+@options.with_flags(options.SERVER_FLAGS)
 def doctor(context: typer.Context, as_json: AsJson = False, **_: object) -> None:
     """Show what this machine offers, and what would keep a server from starting on it.
 
-    It reads the same variables and config file as `serve`, changes nothing, and exits with
-    status 1 if it finds a problem.
+    It takes the options of `serve`, changes nothing, and exits with status 1 on a problem.
     """
     from paddock.app.checkup import Checkup
 

@@ -44,6 +44,7 @@ class SubmissionCalls(Transport):
         return self._call(Submitted, "/models/submit", body).submission_id
 
     def submit_blend(self, submissions: Sequence[str], **fields: Any) -> str:
+        """Returns the id of a blend of deployed models. `fields` are `model_name` and `arena`."""
         body = fields | {"submissions": list(submissions)}
         return self._call(Submitted, "/models/submit_blend", body).submission_id
 
@@ -65,6 +66,7 @@ class SubmissionCalls(Transport):
         return list(reversed(found.values()))
 
     def submission(self, id: str, *, logs_after: int = 0) -> SubmissionRecord:
+        """Its record, with the log entries after the one numbered `logs_after`."""
         return self._call(SubmissionRecord, f"/models/{segment(id)}?logs_after={logs_after:d}")
 
     def follow(self, id: str, *, background: bool = False) -> Iterator[SubmissionRecord]:
@@ -92,24 +94,31 @@ class SubmissionCalls(Transport):
         return record
 
     def deactivate(self, id: str) -> SubmissionRecord:
+        """Stops serving it, or pauses its pipeline. It keeps its files."""
         return self._act(id, "deactivate")
 
     def redeploy(self, id: str) -> SubmissionRecord:
+        """Brings an inactive one back, or replaces a deployed one's replicas."""
         return self._act(id, "redeploy")
 
     def teardown(self, id: str) -> SubmissionRecord:
+        """Frees its replicas and files for good. Its record and votes stay."""
         return self._act(id, "teardown")
 
     def pin(self, id: str) -> SubmissionRecord:
+        """Keeps it loaded. It needs an admin's key."""
         return self._act(id, "pin")
 
     def unpin(self, id: str) -> SubmissionRecord:
+        """Lets it be unloaded when its memory is needed."""
         return self._act(id, "unpin")
 
     def promote(self, alias: str, id: str) -> SubmissionRecord:
+        """Loads the submission, and then points the alias at it."""
         return self._act(id, "promote", alias=alias)
 
     def remove_alias(self, alias: str) -> None:
+        """The submission that it led to stays."""
         self._call(dict[str, str], f"/aliases/{segment(alias)}", method="DELETE")
 
     def _act(self, id: str, action: str, **body: str) -> SubmissionRecord:
