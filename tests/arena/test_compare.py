@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from paddock.db.submissions import find
 from paddock.errors import FidelityError, JudgeRefusedError, UnavailableError
 from paddock.prepare.download import fetch
 from paddock.serving.conversations import battle_conversations
+from paddock.spec.preparation import Progress
 from paddock.spec.submission import Submission
 from tests.support.checkpoints import edit_weights
 from tests.support.judges import JudgeService, Talker
@@ -71,6 +73,20 @@ async def test_models_get_the_same_conversations_and_seeds_and_are_ranked(tmp_pa
     assert asked(talkers["bad"]) == asked(talkers["good"])
     assert watcher.seconds_left[0] is None
     assert watcher.seconds_left[-1] >= 0
+
+
+async def test_the_judges_check_shows_its_progress(tmp_path):
+    watcher, judge, shown = Watcher(), JudgeService(), asyncio.Queue()
+    watcher.progress, answer = shown.put_nowait, judge.decide
+    first = asyncio.ensure_future(shown.get())
+
+    async def decide_once_it_is_shown(request):
+        await first
+        return await answer(request)
+
+    judge.decide = decide_once_it_is_shown
+    await run(tmp_path, {"one": Talker("a"), "two": Talker("b")}, judge, watcher, limit=1)
+    assert first.result() == Progress(task="judge, check", done=0, total=24)
 
 
 async def test_two_of_a_kind_are_too_close_to_call(tmp_path):
