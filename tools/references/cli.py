@@ -73,7 +73,7 @@ def _options(path: str, command: Command, earlier: dict[str, list[Row]]) -> Iter
 def _usage(path: str, command: Command) -> str:
     words = [path]
     for each in filter(is_argument, command.params):
-        word = _metavar(each) + "..." * (each.nargs == -1)
+        word = _metavar(each) + "..." * (each.nargs == -1 and " " not in _metavar(each))
         words.append(word if each.required else f"[{word}]")
     required = (each for each in command.params if each.required and not is_argument(each))
     return " ".join([*words, *(f"{each.opts[0]} {_metavar(each)}" for each in required)])

@@ -70,7 +70,7 @@ def evaluate(
     wanted = {"battles": battles > 0, "safety": safety, "profile": profile}
     if not (tasks := [name for name in wanted if wanted[name]]):
         raise typer.BadParameter("With --battles 0, give --safety or --profile.")
-    order = _order(battles, conversations, rubric) | {"tasks": tasks}
+    order: dict[str, Any] = _order(battles, conversations, rubric) | {"tasks": tasks}
     with connect(url) as client:
         ids = [client.model(name).root for name in models or ()]
         order["opponents"] = ids if len(set(ids)) > 1 else []

@@ -16,7 +16,10 @@ from paddock.errors import ConfigurationError
 
 def export(
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="FILE", show_default="standard output")
+        Path | None,
+        typer.Option(
+            "--out", "-o", metavar="FILE", help="Where to write.", show_default="standard output"
+        ),
     ] = None,
     form: Annotated[
         Literal["csv", "jsonl"] | None,
@@ -26,7 +29,9 @@ def export(
             show_default="by the file's name, or csv",
         ),
     ] = None,
-    arena: Annotated[str | None, typer.Option(metavar="NAME", show_default="all")] = None,
+    arena: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this arena's.", show_default="all")
+    ] = None,
     by_judge: ByJudge = False,
     url: Url = None,
 ) -> None:

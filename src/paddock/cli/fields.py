@@ -19,8 +19,8 @@ def _option(kind: Any, metavar: str, text: str, *names: str) -> Any:
 FIELD_FLAGS = {
     "model_name": _option(options.Text, "NAME", "What the leaderboard calls it.", "--name"),
     "revision": options.Revision,
-    "quantization": options.Quantization,
-    "backend": options.Backend,
+    "quantization": _option(options.Text, "q8|q4|bf16", "In place of the server's choice."),
+    "backend": _option(options.Text, "NAME", "auto, native, transformers or vllm."),
     "hf_token_file": _option(options.File, "FILE", "Holds a Hub token, for a gated model."),
     "remote_url": options.RemoteUrl,
     "remote_key_file": options.RemoteKeyFile,

@@ -15,6 +15,7 @@ Url = Annotated[
     str | None,
     typer.Option(
         "--url",
+        metavar="URL",
         envvar="PADDOCK_URL",
         show_default="http://127.0.0.1:8000",
         help="The server's address. Its key, if it has one, goes in PADDOCK_API_KEY.",
@@ -22,7 +23,12 @@ Url = Annotated[
 ]
 Model = Annotated[
     str | None,
-    typer.Option("--model", show_default="the server's default", help="An id, alias or repo."),
+    typer.Option(
+        "--model",
+        metavar="MODEL",
+        show_default="the server's default",
+        help="An id, alias or repo.",
+    ),
 ]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
