@@ -49,6 +49,19 @@ async def test_work_resumes_from_its_cursor_after_a_restart(database_url, tmp_pa
     assert (steps, record.family_friendly_score) == ([0, 1, "held", 2, 3], 0.5)
 
 
+async def test_a_new_part_shows_at_once_however_lately_the_last_reported(platform, monkeypatch):
+    monkeypatch.setattr("paddock.jobs.journal._PROGRESS_SECONDS", 3600)
+
+    async def work(task):
+        for done, part in enumerate(("first", "second", "second")):
+            await task.progress(done, 10, part)
+
+    platform.background.register(TaskKind("work", work))
+    await platform.background.schedule(id := await deployed(platform), "work")
+    shown = stage(await ended(platform, id, "work"), "work").progress
+    assert (shown.task, shown.done) == ("work, second", 1)
+
+
 async def test_failed_work_leaves_its_submission_deployed(platform):
     failures = [UnavailableError("Restarting."), NumericalError("NaN.")]
 

@@ -40,7 +40,7 @@ class Journal:
         self._lease = lease
         self._background = background
         self._limit: asyncio.Timeout | None = None
-        self._progress_due = 0.0
+        self._progress_due: dict[str, float] = {}  # by task, so that a new one shows at once
         self._forecast = Forecast()
 
     @property
@@ -66,8 +66,9 @@ class Journal:
 
     async def report(self, progress: Progress) -> None:
         progress = self._forecast.add_to(progress)
-        if progress.done >= progress.total or time.monotonic() >= self._progress_due:
-            self._progress_due = time.monotonic() + _PROGRESS_SECONDS
+        now = time.monotonic()
+        if progress.done >= progress.total or now >= self._progress_due.get(progress.task, now):
+            self._progress_due[progress.task] = now + _PROGRESS_SECONDS
             dump = progress.model_dump()
             with suppress(DatabaseUnavailableError):  # not worth ending hours of work for
                 await self.write(lambda session, _: setattr(self.row(session), "progress", dump))
@@ -115,7 +116,7 @@ class Journal:
             add_log(session, self.id, f"{stage}: attempt {row.attempts} began", stage=stage)
             return row.strikes
 
-        self.stage, self._progress_due, self._forecast = stage, 0.0, Forecast()
+        self.stage, self._progress_due, self._forecast = stage, {}, Forecast()
         self.strikes = await self.write(mark)
         self.renew_time_limit()
 
