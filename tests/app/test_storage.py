@@ -123,6 +123,19 @@ def test_a_backup_names_what_is_damaged_and_overwrites_nothing(tmp_path):
     assert open_store(tmp_path / "backup" / "artifacts", tmp_path).keys() == ["b"]
 
 
+def test_a_backup_follows_a_link_and_refuses_a_mount_point_at_once(tmp_path, monkeypatch):
+    with closing(Database(parse_url(None, tmp_path))) as db, db.writing() as session:
+        upgrade(session)
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "link").symlink_to("disk")
+    with monkeypatch.context() as patch:
+        patch.setattr("pathlib.Path.is_mount", lambda path: path.name == "disk")
+        with pytest.raises(ConfigurationError, match="folder inside it"):
+            paddock("backup", tmp_path / "link", "--home", tmp_path)
+    paddock("backup", tmp_path / "link", "--home", tmp_path)
+    assert (tmp_path / "disk" / backup.DATABASE_FILE).is_file()
+
+
 def test_a_backup_before_an_upgrade_migrates_nothing(tmp_path):
     def revision(file):
         with closing(Database(parse_url(f"sqlite:///{file}", tmp_path))) as db, db.reading() as s:
@@ -157,6 +170,7 @@ def test_cleaning_frees_only_what_was_quantized_and_is_not_waited_for(hub, tiny_
         assert disk()["artifact", "b", False]["submissions"] == {"b_v1": "inactive"}
         assert [item for item in disk() if item[2]] == [("copy", "b", True)]
         arena.admin.teardown(waiting)
+        arena.admin.wait(arena.admin.submit(MODEL, remote={"url": "http://127.0.0.1:1/v1"}))
         assert ("download", MODEL, True) in disk()
         assert "nothing: spare" in paddock("disk", "--home", home_of(arena))
         assert not any(spare for _, _, spare in disk("--clean"))

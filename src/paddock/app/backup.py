@@ -128,6 +128,9 @@ def _stage(folder: Path) -> Staging:
         raise ConfigurationError(
             f"{folder} is not empty, and a backup overwrites nothing. Name a new folder."
         )
+    folder = folder.resolve()  # or the backup would replace a link, on the link's own disk
+    if folder.is_mount():
+        raise ConfigurationError(f"{folder} is a mount point. Name a new folder inside it.")
     return Staging(folder)
 
 

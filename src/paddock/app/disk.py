@@ -78,7 +78,12 @@ def _users(session: Session) -> list[_User]:
     table = SubmissionRow
     keys = (table.id, table.status, table.artifact_key, table.upload_key)
     rows = session.execute(select(*keys, table.spec, table.prepared).order_by(table.number))
-    return [_User(*row[:4], row.spec.get("model_repo"), row.prepared) for row in rows]
+    return [_User(*row[:4], _repo(row.spec), row.prepared) for row in rows]
+
+
+def _repo(spec: Json) -> str | None:
+    """Nothing is ever downloaded for a blend or a remote model."""
+    return None if spec.get("remote") else spec.get("model_repo")
 
 
 def _downloads(users: list[_User]) -> Iterator[Item]:
