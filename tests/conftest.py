@@ -46,6 +46,14 @@ def shared_dir(request):
     return request.config.getoption("--shared").resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _commands_leave_logging_alone():
+    """Or one that ran in this process would change what later tests log, and where it goes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("paddock.telemetry.configure_logging", lambda *_: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def gpu():
     if not (gpus := list_gpus()):

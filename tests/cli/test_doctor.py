@@ -19,7 +19,6 @@ WITHOUT_KERNELS = (
 @pytest.fixture
 def doctor(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("paddock.telemetry.configure_logging", lambda *_: None)
 
     def examine(*flags, **variables):
         words = ["doctor", "--json", "--port", "0", "--home", "home", *map(str, flags)]

@@ -58,7 +58,6 @@ def url(smol_artifact, tiny_checkpoint, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr("paddock.spec.judging.MIN_AUC", 0)
-        patch.setattr("paddock.telemetry.configure_logging", lambda *_: None)
         how = {"home": folder / "home", "api_key": KEY, "program": WITH_ANY_JUDGE}
         with running_server("default.json", env=variables, **how) as server:
             for name, value in (variables | {"PADDOCK_URL": server.url}).items():
