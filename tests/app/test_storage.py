@@ -121,6 +121,8 @@ def test_a_backup_names_what_is_damaged_and_overwrites_nothing(tmp_path):
         with pytest.raises(ConfigurationError, match="overwrites nothing"):
             paddock("backup", tmp_path / "backup", "--home", home_of(arena))
     assert open_store(tmp_path / "backup" / "artifacts", tmp_path).keys() == ["b"]
+    with pytest.raises(DamagedObjectError, match=r"files of a_v1 are.*another backup"):
+        paddock("restore", tmp_path / "backup", "--home", tmp_path / "restored")
 
 
 def test_a_backup_follows_a_link_and_refuses_a_mount_point_at_once(tmp_path, monkeypatch):

@@ -130,11 +130,13 @@ async def test_deactivation_pauses_a_pipeline_and_redeploying_resumes_it(platfor
 
 async def test_teardown_ends_a_pipeline_for_good(platform):
     await platform.lifecycle.teardown(id := await held_in_quantize(platform))
+    seconds = stage(await platform.records.get(id), "quantize").seconds
     with pytest.raises(ConflictError, match="Resubmit"):
         await platform.lifecycle.redeploy(id)
     again = await platform.submissions.resubmit(id, {})
     assert (await outcome(platform, again)).status == "deployed"
     assert {each.status for each in (await platform.records.get(id)).stages} == {"done", "skipped"}
+    assert stage(await platform.records.get(id), "quantize").seconds == seconds
 
 
 async def test_an_artifact_goes_with_the_last_submission_that_refers_to_it(platform):

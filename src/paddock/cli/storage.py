@@ -63,7 +63,8 @@ def backup(
     """Copy the database and the artifacts into a folder. The server may be running."""
     from paddock.app.backup import back_up
 
-    _report("Backed up", back_up(options.settings_from(context), folder.absolute(), show))
+    copied = back_up(options.settings_from(context), folder.absolute(), show)
+    _report("Backed up", copied, "Check --artifact-url. If it is right, submit those models again.")
 
 
 @options.with_flags(_STATE_FLAGS)
@@ -75,17 +76,18 @@ def restore(
     """Copy a backup into a new home, or into an empty database and a store, of any kind."""
     from paddock.app import backup
 
-    _report("Restored", backup.restore(options.settings_from(context), folder.absolute(), show))
+    copied = backup.restore(options.settings_from(context), folder.absolute(), show)
+    _report("Restored", copied, "Restore another backup elsewhere, or submit those models again.")
 
 
-def _report(done: str, copied: "Copied") -> None:
+def _report(done: str, copied: "Copied", remedy: str) -> None:
     counts = {"submissions": copied.rows["submissions"], "votes": copied.rows.get("votes", 0)}
     counts |= {"keys": copied.rows["api_keys"], "artifacts and uploads": copied.folders}
     show(f"{done}: " + "; ".join(f"{name} {count:,}" for name, count in counts.items()))
     if copied.damaged:
         raise DamagedObjectError(
             f"All else was copied, but the files of {', '.join(copied.damaged)} are missing or "
-            "damaged. Check --artifact-url. If it is right, submit those models again."
+            f"damaged. {remedy}"
         )
 
 

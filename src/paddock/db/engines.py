@@ -13,6 +13,7 @@ from paddock.installation import missing_extra
 
 _WRITE_LOCK = 0x7061_6464_6F63_6B  # "paddock"
 _BUSY_SECONDS = 30
+_OLDEST_POSTGRESQL = 13
 _SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
 
 
@@ -47,9 +48,11 @@ def connect(url: URL) -> Engine:
         # Without these, a call to a host that has vanished would wait for hours.
         options = {"connect_timeout": 10, "tcp_user_timeout": 20_000}
         options |= {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 2}
-        return create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=options)
+        engine = create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args=options)
     except ImportError:
         raise missing_extra("postgres", "PostgreSQL") from None
+    event.listen(engine, "engine_connect", _check_version)
+    return engine
 
 
 def begin_reading(connection: Connection) -> None:
@@ -86,6 +89,15 @@ def empty_the_log(connection: Connection) -> None:
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
     finally:
         connection.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
+
+
+def _check_version(connection: Connection) -> None:
+    major, *_ = connection.dialect.server_version_info or (_OLDEST_POSTGRESQL,)
+    if major < _OLDEST_POSTGRESQL:
+        connection.close()
+        raise ConfigurationError(
+            f"The database is PostgreSQL {major}. Upgrade it to {_OLDEST_POSTGRESQL} or newer."
+        )
 
 
 def _set_up_sqlite(connection: Any, _record: object) -> None:

@@ -1,6 +1,7 @@
 """What an owner may do to a submission. Each change holds for requests once it returns."""
 
 import re
+import time
 from collections.abc import Callable
 
 from sqlalchemy import delete, select
@@ -59,7 +60,7 @@ class Lifecycle:
                 session.execute(delete(AliasRow).filter_by(submission_id=id))
                 for stage in stages_of(session, id):
                     if stage.status in ("waiting", "running"):
-                        stage.status = "skipped"
+                        stage.status, stage.ended = "skipped", time.time()
 
         await self._change(id, caller, change)
         await self._site.db.erase_deleted()
