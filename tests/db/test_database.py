@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import importlib
 import pkgutil
+import threading
 from contextlib import closing
 
 import pytest
@@ -121,6 +123,24 @@ async def test_renewal_finds_that_a_lease_was_taken_and_stops_its_work(db):
     with pytest.raises(NotHeldError):
         await work()
     renewing.cancel()
+
+
+async def test_a_write_that_fails_after_its_caller_has_gone_logs_nothing(db, caplog):
+    may_fail = threading.Event()
+
+    def fail(session):
+        may_fail.wait()
+        raise NotHeldError("work")
+
+    writing = asyncio.create_task(db.write(fail))
+    await asyncio.sleep(0)
+    writing.cancel()
+    await asyncio.wait([writing])
+    may_fail.set()
+    await db.write(lambda session: None)  # which comes after it
+    del writing
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 async def test_a_restart_ends_its_predecessors_leases_at_once(database_url, tmp_path):

@@ -1,7 +1,7 @@
 """Transactions for asynchronous callers: plain SQLAlchemy, run off the event loop."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -51,7 +51,10 @@ class Database:
             self._writes += 1
             return result
 
-        return await asyncio.shield(self._start(self._writer, transact))
+        written = self._start(self._writer, transact)
+        # Or asyncio logs an error where the work raises after its caller was cancelled.
+        written.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(written)
 
     def reading(self) -> AbstractContextManager[Session]:
         """`read`, for a caller that may block."""
@@ -93,7 +96,9 @@ class Database:
         self._readers.shutdown()
         self._engine.dispose()
 
-    def _start(self, threads: ThreadPoolExecutor, work: Callable[[], Result]) -> Awaitable[Result]:
+    def _start(
+        self, threads: ThreadPoolExecutor, work: Callable[[], Result]
+    ) -> asyncio.Future[Result]:
         try:
             return asyncio.wrap_future(threads.submit(work))
         except RuntimeError:  # closed
