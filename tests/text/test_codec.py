@@ -173,7 +173,7 @@ def test_long_text_is_refused_before_it_is_tokenized(tmp_path):
         lambda: codec.encode_chat(chat("x" * 101), 100),
         lambda: codec.encode_chat(chat("grows"), 100),
     ):
-        with pytest.raises(ContextLengthError, match="past 100 characters"):
+        with pytest.raises(ContextLengthError, match="text past 100 is refused"):
             refused()
 
 
