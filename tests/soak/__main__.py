@@ -46,7 +46,7 @@ def soak(folder, seconds, rate, flags):
         print("round", *readings.Reading._fields, flush=True)
         for number in range(1, rounds + 1):
             _play_round(traffic, front, steady, seconds / rounds, rate)
-            _settle(traffic, front)
+            _settle(traffic, front, how["home"])
             taken.append(readings.read(front, steady, how["home"], traffic.client.url))
             print(number, *(f"{value:.4g}" for value in taken[-1]), flush=True)
         elapsed = time.monotonic() - began
@@ -90,14 +90,15 @@ def _play_round(traffic, front, steady, seconds, rate):
             started.result()
 
 
-def _settle(traffic, front):
-    """Every model answers again, and every request has given back what it held."""
+def _settle(traffic, front, home):
+    """Every model answers again, and what requests and torn-down models held is free."""
 
     def is_quiet():
         time.sleep(0.5)
         return (
             all(map(traffic.answers, traffic.models))
             and len(_replicas(front)) == MODELS
+            and len(list(home.glob("artifacts/[!.]*"))) <= MODELS
             and readings.held_by_requests(traffic.client.url) == 0
         )
 

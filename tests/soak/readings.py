@@ -32,8 +32,8 @@ def read(front, replica, home, url):
         path for name in ("artifacts", "cache", "scratch") for path in home.glob(f"{name}/**/*")
     )
     return Reading(
-        front_mib=front.memory_info().rss / MIB,
-        replica_mib=sum(each.memory_info().rss for each in family) / MIB,
+        front_mib=_own_mib(front),
+        replica_mib=sum(map(_own_mib, family)),
         front_files=front.num_fds(),
         replica_files=sum(each.num_fds() for each in family),
         processes=len(front.children(recursive=True)),
@@ -73,6 +73,12 @@ def cpu_seconds(front):
         except psutil.NoSuchProcess:
             continue
     return total
+
+
+def _own_mib(process):
+    """Without the pages of files, which the kernel may drop, and so hide a leak."""
+    memory = process.memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / MIB
 
 
 def _samples(url):
