@@ -26,6 +26,7 @@ class Pod:
     def __init__(self, cluster, service, folder):
         self.name = service["metadata"]["name"]
         self.process = None
+        self._service_uid = service["metadata"]["uid"]
         self._cluster, self._folder = cluster, folder
         self._restarts = 0
         self._ended = None
@@ -52,7 +53,7 @@ class Pod:
         pod = {"conditions": [scheduled, readiness], "containerStatuses": containers}
         self._cluster.set_status(f"{CORE}/pods/{self.name}", pod)
         service = {"conditions": [readiness], "url": f"http://127.0.0.1:{self._port}"}
-        self._cluster.set_status(f"{SERVICES}/{self.name}", service)
+        self._cluster.set_status(f"{SERVICES}/{self.name}", service, self._service_uid)
 
     def delete(self):
         if self.process is not None:

@@ -55,10 +55,16 @@ class Kubernetes:
         listing = self.admin.get(path).raise_for_status().json()["items"]
         return {item["metadata"]["name"]: item for item in listing}
 
-    def set_status(self, path, status):
+    def set_status(self, path, status, uid=None):
+        """With a `uid`, a later object of the same name is left alone."""
+        item = self.admin.get(path).json().get("metadata", {})
+        if uid not in (None, item.get("uid")):
+            return
+        # Refused with 409 if the object has been replaced since.
+        body = {"metadata": {"resourceVersion": item.get("resourceVersion")}, "status": status}
         headers = {"content-type": "application/merge-patch+json"}
-        reply = self.admin.patch(f"{path}/status", json={"status": status}, headers=headers)
-        assert reply.is_success or reply.status_code == 404, reply.text
+        reply = self.admin.patch(f"{path}/status", json=body, headers=headers)
+        assert reply.is_success or reply.status_code in (404, 409), reply.text
 
 
 @contextmanager
