@@ -1,5 +1,6 @@
 """`paddock run` and `paddock serve`."""
 
+import gc
 import os
 import signal
 from typing import TYPE_CHECKING, Annotated
@@ -91,5 +92,15 @@ def _serve(settings: "Settings", models: list["Submission"]) -> None:
         from paddock.app.front import run_server
         from paddock.cli.narration import ServerNarrator
 
+        _collect_garbage_sooner()
         with ServerNarrator(settings) as narrator:
             run_server(settings, models, api_key, listener, narrator)
+
+
+def _collect_garbage_sooner() -> None:
+    """Python puts off a full collection until its objects have grown by a quarter.
+
+    With the modules' objects counted, that is hours of requests, and then a pause.
+    """
+    gc.freeze()
+    gc.collect()  # which counts them again

@@ -93,7 +93,7 @@ def empty_the_log(connection: Connection) -> None:
 
 def _check_version(connection: Connection) -> None:
     major, *_ = connection.dialect.server_version_info or (_OLDEST_POSTGRESQL,)
-    if major < _OLDEST_POSTGRESQL:
+    if int(major) < _OLDEST_POSTGRESQL:
         connection.close()
         raise ConfigurationError(
             f"The database is PostgreSQL {major}. Upgrade it to {_OLDEST_POSTGRESQL} or newer."
