@@ -67,4 +67,5 @@ def test_submit_follow_the_log_vote_and_see_the_leaderboard_change(server, visit
         expect(page.locator("tbody tr").first).to_contain_text("unbeaten")
         expect(page.locator("tbody a").first).to_have_attribute("href", f"/ui/models/{winner}")
         expect(page.get_by_text("1 vote by people")).to_be_visible()
+        expect(page.locator("tbody a")).to_have_count(2)  # the page may still be loading
         assert set(page.locator("tbody a").all_text_contents()) == {HTML, "Cooler"}
