@@ -100,7 +100,7 @@ def _serve(settings: "Settings", models: list["Submission"]) -> None:
 def _collect_garbage_sooner() -> None:
     """Python puts off a full collection until its objects have grown by a quarter.
 
-    With the modules' objects counted, that is hours of requests, and then a pause.
+    With the modules' objects counted, thousands of requests would leave their garbage first.
     """
     gc.freeze()
     gc.collect()  # which counts them again
