@@ -33,6 +33,14 @@ if(processor MATCHES "^(x86_64|AMD64|amd64)$")
   add_instruction_set(avx2 -mavx2 -mfma)
   add_instruction_set(avx512_vnni -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
     -mfma -mprfchw)
+  # Assemblers from before 2021 do not know AVX-VNNI.
+  include(CheckCXXSourceCompiles)
+  check_cxx_source_compiles([[int main() { asm("{vex} vpdpbusd %ymm0, %ymm0, %ymm0"); }]]
+    ASSEMBLES_AVX_VNNI)
+  if(ASSEMBLES_AVX_VNNI)
+    add_instruction_set(avx_vnni -mavx2 -mfma -mprfchw)
+    target_compile_definitions(paddock_core PRIVATE PADDOCK_AVX_VNNI)
+  endif()
 elseif(processor MATCHES "^(aarch64|arm64)$")
   add_instruction_set(neon -march=armv8.2-a+dotprod)
 endif()

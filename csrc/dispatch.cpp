@@ -1,13 +1,16 @@
 #include "dispatch.h"
 
-#if defined(__aarch64__) && defined(__linux__)
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
 #endif
 
 namespace paddock {
 
-extern const Kernels kAvx512VnniKernels, kAvx2Kernels, kNeonKernels, kPortableKernels;
+extern const Kernels kAvx512VnniKernels, kAvxVnniKernels, kAvx2Kernels, kAvx2WinogradKernels,
+    kNeonKernels, kPortableKernels;
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> supported;
@@ -17,7 +20,17 @@ std::vector<const Kernels*> supported_kernels() {
     supported.push_back(&kAvx512VnniKernels);
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    supported.push_back(&kAvx2Kernels);
+#ifdef PADDOCK_AVX_VNNI
+    // Few compilers have a name for this feature.
+    unsigned eax, ebx, ecx, edx;
+    if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1 << 4)) {
+      supported.push_back(&kAvxVnniKernels);
+    }
+#endif
+    // Up to Zen 2, a core has three integer adders and only one multiplier.
+    const bool multiplies_slowly = __builtin_cpu_is("amdfam17h");
+    supported.push_back(multiplies_slowly ? &kAvx2WinogradKernels : &kAvx2Kernels);
+    supported.push_back(multiplies_slowly ? &kAvx2Kernels : &kAvx2WinogradKernels);
   }
 #elif defined(__aarch64__) && defined(__linux__)
   if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) supported.push_back(&kNeonKernels);

@@ -49,7 +49,7 @@ struct LinearArgs {
 struct PackedRows {
   uint8_t* values;
   float* scales;         // [tile][group][row]
-  int32_t* corrections;  // likewise: what cancels the offset of the stored weights
+  int32_t* corrections;  // likewise: what cancels the terms that depend on the row alone
 };
 
 struct Token {
@@ -82,12 +82,20 @@ struct Bundle {
   int first, count, kv_head;
 };
 
+// Each `scratch` is the thread's own, with room for `depth` floats.
+struct LinearKernels {
+  int value_bytes;  // of a packed source value, where the weights are integers
+  void (*pack_row)(const LinearArgs&, int row, const PackedRows&, float* scratch);
+  void (*multiply_panel)(const LinearArgs&, const PackedRows&, int panel, int first_row, int rows,
+                         float* scratch);
+};
+
+constexpr int kManyRows = 5;
+
 struct Kernels {
   const char* name;
 
-  // `scratch` has room for `depth` floats.
-  void (*pack_row)(const LinearArgs&, int row, const PackedRows&, float* scratch);
-  void (*multiply_panel)(const LinearArgs&, const PackedRows&, int panel, int first_row, int rows);
+  LinearKernels few_rows, many_rows;  // with the same results, bit for bit
 
   // Rotates the row's queries in place, and writes its keys and values to its page.
   void (*store_kv)(const StoreKvArgs&, int row, const Token&);

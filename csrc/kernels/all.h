@@ -3,6 +3,7 @@
 // clang-format off
 #include "vector_math.h"
 #include "tile.h"
+#include "products.h"
 #include "pack.h"
 #include "matmul.h"
 #include "store_kv.h"
@@ -10,6 +11,12 @@
 #include "attention.h"
 // clang-format on
 
+template <class Method>
+constexpr LinearKernels kLinear{sizeof(typename Method::Value), pack_row<Method>,
+                                multiply_panel<Method>};
+
+template <class ManyRows = Direct>
 constexpr Kernels kernels_named(const char* name) {
-  return {name, pack_row, multiply_panel, store_kv, attend_span, merge_folds, finish_folds};
+  return {name,        kLinear<Direct>, kLinear<ManyRows>, store_kv,
+          attend_span, merge_folds,     finish_folds};
 }

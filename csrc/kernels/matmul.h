@@ -3,24 +3,53 @@
 
 using TileSums = float[kTileRows][kPanelColumns];
 
-template <int kRows, class Dot>
+// The part of a panel that starts at one of its columns.
+struct Columns {
+  const uint8_t* weights;
+  const float* terms;  // [group][column], as int32: see `Winograd`
+};
+
+template <class Method, class Dot>
+PADDOCK_NOINLINE void sum_column_terms(const LinearArgs& args, const uint8_t* panel, float* terms) {
+  static constexpr uint8_t kZeros[Dot::kInputBytes]{};
+  const Dot dot(args);
+  const int lines = args.scale_group * sizeof(typename Method::Value) / Dot::kInputBytes;
+  for (int start = 0; start < args.depth; start += args.scale_group, terms += kPanelColumns) {
+    Ints sums[kPanelColumns / kLanes]{};
+    for (int line = 0; line < lines; ++line) {
+      PADDOCK_UNROLL for (Ints& sum : sums) {
+        sum = dot(sum, load<Ints>(panel), kZeros);
+        panel += sizeof(Ints);
+      }
+    }
+    __builtin_memcpy(terms, sums, sizeof sums);
+  }
+}
+
+template <int kRows, class Method, class Dot>
 PADDOCK_NOINLINE void multiply_ints(const LinearArgs& args, const PackedRows& packed, int row,
-                                    const uint8_t* panel, Prefetcher& shared, float* out) {
-  constexpr int kLines = kBlockDepth / sizeof(typename Dot::Input);
+                                    Columns columns, Prefetcher& shared, float* out) {
+  constexpr int kValueBytes = sizeof(typename Method::Value), kRowBytes = kBlockDepth * kValueBytes;
+  constexpr int kLines = kRowBytes / Dot::kInputBytes;
   const Dot dot(args);
   const int groups = args.depth / args.scale_group, blocks = args.scale_group / kBlockDepth;
-  const uint8_t* rows = packed.values + packed_offset(row, 0, args.depth);
+  const uint8_t* rows = packed.values + packed_offset(row, 0, args.depth) * kValueBytes;
   const float* scales = packed.scales + group_offset(row, 0, groups);
   const int32_t* corrections = packed.corrections + group_offset(row, 0, groups);
   Prefetcher prefetcher = shared;
   Slice<Ints, kRows> slice;
   slice.each([&](Ints&, int r, int c) { store(out + r * kPanelColumns + c, Floats{}); });
   for (int group = 0; group < groups; ++group, scales += kTileRows, corrections += kTileRows) {
-    slice.each([&](Ints& sum, int r, int) { sum = splat(corrections[r]); });
+    slice.each([&](Ints& sum, int r, int c) {
+      sum = splat(corrections[r]);
+      if constexpr (Method::kHasColumnTerms) {
+        sum = (Ints)((Words)sum - load<Words>(columns.terms + group * kPanelColumns + c));
+      }
+    });
     for (int block = 0; block < blocks; ++block) {
-      slice.template accumulate<kBlockDepth>(rows, panel, kLines, prefetcher, dot);
-      rows += kTileRows * kBlockDepth;
-      panel += kLines * kLineBytes;
+      slice.template accumulate<kRowBytes>(rows, columns.weights, kLines, prefetcher, dot);
+      rows += kTileRows * kRowBytes;
+      columns.weights += kLines * kLineBytes;
     }
     slice.each([&](Ints& sum, int r, int c) {
       float* at = out + r * kPanelColumns + c;
@@ -32,25 +61,25 @@ PADDOCK_NOINLINE void multiply_ints(const LinearArgs& args, const PackedRows& pa
 
 template <int kRows, class Dot>
 PADDOCK_NOINLINE void multiply_floats(const LinearArgs& args, const PackedRows& packed, int row,
-                                      const uint8_t* panel, Prefetcher& shared, float* out) {
+                                      Columns columns, Prefetcher& shared, float* out) {
   constexpr int kRowBytes = kBlockDepth * sizeof(float);
-  constexpr int kLines = kRowBytes / sizeof(typename Dot::Input);
+  constexpr int kLines = kRowBytes / Dot::kInputBytes;
   const uint8_t* rows = packed.values + packed_offset(row, 0, args.depth) * sizeof(float);
   Prefetcher prefetcher = shared;
   Slice<Floats, kRows> slice{};
   for (int block = 0; block < args.depth; block += kBlockDepth) {
-    slice.template accumulate<kRowBytes>(rows, panel, kLines, prefetcher, Dot{});
+    slice.template accumulate<kRowBytes>(rows, columns.weights, kLines, prefetcher, Dot{});
     rows += kTileRows * kRowBytes;
-    panel += kLines * kLineBytes;
+    columns.weights += kLines * kLineBytes;
   }
   slice.each([&](Floats& sum, int r, int c) { store(out + r * kPanelColumns + c, sum); });
   shared = prefetcher;
 }
 
-template <int kRows>
+template <int kRows, class Method>
 PADDOCK_INLINE auto multiplier(Encoding encoding) {
-  if (encoding == Encoding::kInt4) return multiply_ints<kRows, DotInt4>;
-  if (encoding == Encoding::kInt8) return multiply_ints<kRows, DotInt8>;
+  if (encoding == Encoding::kInt4) return multiply_ints<kRows, Method, DotInt4<Method>>;
+  if (encoding == Encoding::kInt8) return multiply_ints<kRows, Method, DotInt8<Method>>;
   if (encoding == Encoding::kBf16) return multiply_floats<kRows, DotBf16>;
   return multiply_floats<kRows, DotF32>;
 }
@@ -83,14 +112,21 @@ void write_tile(const LinearArgs& args, const TileSums& sums, int panel, int fir
 }
 
 // `first_row` starts a tile.
+template <class Method>
 void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel, int first_row,
-                    int rows) {
+                    int rows, float* terms) {
   const size_t panel_bytes = size_t(args.depth) * kPanelColumns * int(args.encoding) / 8;
   const uint8_t* weights = args.weights + panel * panel_bytes;
   Prefetcher prefetcher(weights, rows);
   prefetcher.next += prefetcher.step == kLineBytes ? kStreamAheadBytes : panel_bytes;
   if (args.column_scales) prefetch(args.column_scales + panel * kPanelColumns, kLineBytes);
   const int columns = args.output == Output::kSwiGlu ? kPanelColumns / 2 : kPanelColumns;
+  if constexpr (Method::kHasColumnTerms) {
+    if (args.encoding == Encoding::kInt4)
+      sum_column_terms<Method, DotInt4<Method>>(args, weights, terms);
+    if (args.encoding == Encoding::kInt8)
+      sum_column_terms<Method, DotInt8<Method>>(args, weights, terms);
+  }
 
   for (int tile = first_row; tile < first_row + rows; tile += kTileRows) {
     const int tile_rows = lesser(kTileRows, first_row + rows - tile);
@@ -102,9 +138,9 @@ void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel,
     }
     alignas(64) TileSums sums;
     for_each_slice(tile_rows, [&](auto count, int row, int column) {
-      const auto multiply = multiplier<decltype(count)::value>(args.encoding);
-      multiply(args, packed, tile + row, weights + column * kCellBytes, prefetcher,
-               &sums[row][column]);
+      const auto multiply = multiplier<decltype(count)::value, Method>(args.encoding);
+      multiply(args, packed, tile + row, {weights + column * kCellBytes, terms + column},
+               prefetcher, &sums[row][column]);
     });
     write_tile(args, sums, panel, tile, tile_rows);
   }

@@ -52,28 +52,31 @@ PADDOCK_INLINE size_t group_offset(int row, int group, int groups) {
   return (size_t(row / kTileRows) * groups + group) * kTileRows + row % kTileRows;
 }
 
+template <class Method>
 void quantize_row(const LinearArgs& args, int row, const float* values, const PackedRows& packed) {
   const int groups = args.depth / args.scale_group;
+  auto* rows = reinterpret_cast<typename Method::Value*>(packed.values);
   for (int group = 0; group < groups; ++group) {
     const int start = group * args.scale_group;
     const float largest = largest_magnitude(values + start, args.scale_group) + 1e-30f;
     const float inverse = 127 / largest;
     Words sum{};
     for (int block = start; block < start + args.scale_group; block += kBlockDepth) {
-      uint8_t* to = packed.values + packed_offset(row, block, args.depth);
+      auto* to = rows + packed_offset(row, block, args.depth);
       PADDOCK_UNROLL for (int i = 0; i < kBlockDepth; i += kLanes) {
         const Ints rounded = to_nearest_ints(load<Floats>(values + block + i) * inverse);
-        store_int8(to + i, rounded);
-        sum += (Words)rounded;
+        Method::store_values(to + i, rounded);
+        sum -= Method::row_terms((Words)rounded);
       }
     }
     const auto add = [](Floats a, Floats b) { return (Floats)((Words)a + (Words)b); };
     const size_t at = group_offset(row, group, groups);
     packed.scales[at] = largest / 127;
-    packed.corrections[at] = ((Words)reduce((Floats)sum, add) * -uint32_t{kWeightOffset})[0];
+    packed.corrections[at] = ((Ints)reduce((Floats)sum, add))[0];
   }
 }
 
+template <class Method>
 void pack_row(const LinearArgs& args, int row, const PackedRows& packed, float* values) {
   copy_padded(values, args.source.data + row * args.source.stride, args.width, args.depth);
   // Other cores wrote the source, so the next row is asked for while this one is worked on.
@@ -86,7 +89,7 @@ void pack_row(const LinearArgs& args, int row, const PackedRows& packed, float* 
       for (int i = 0; i < args.width; ++i) values[i] *= scales[i];
     }
     hadamard(values, args.depth, args.rotation);
-    return quantize_row(args, row, values, packed);
+    return quantize_row<Method>(args, row, values, packed);
   }
   for (int block = 0; block < args.depth; block += kBlockDepth) {
     __builtin_memcpy(packed.values + packed_offset(row, block, args.depth) * sizeof(float),

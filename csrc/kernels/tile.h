@@ -64,78 +64,21 @@ struct Slice {
     }
   }
 
-  // `dot(sum, cells, input)` adds the products of a vector of cells with a row's `Dot::Input`.
-  template <int kRowBytes, class Dot, class Input = typename Dot::Input>
+  // `dot(sum, cells, input)` adds the products of a vector of cells with part of a row.
+  template <int kRowBytes, class Dot>
   PADDOCK_INLINE void accumulate(const uint8_t* rows, const uint8_t* panel, int lines,
                                  Prefetcher& prefetcher, Dot dot) {
-    for (int line = 0; line < lines; ++line, rows += sizeof(Input), panel += kLineBytes) {
+    for (int line = 0; line < lines; ++line, rows += Dot::kInputBytes, panel += kLineBytes) {
       prefetcher.advance();
       Ints cells[kSliceVectors];
       PADDOCK_UNROLL for (int v = 0; v < kSliceVectors; ++v) {
         cells[v] = load<Ints>(panel + v * sizeof(Ints));
       }
       PADDOCK_UNROLL for (int row = 0; row < kRows; ++row) {
-        const Input input = load<Input>(rows + row * kRowBytes);
         PADDOCK_UNROLL for (int v = 0; v < kSliceVectors; ++v) {
-          sums[row][v] = dot(sums[row][v], cells[v], input);
+          sums[row][v] = dot(sums[row][v], cells[v], rows + row * kRowBytes);
         }
       }
     }
-  }
-};
-
-template <class Value>
-struct Pair {
-  Value first, second;
-};
-
-struct DotInt4 {
-  using Input = Pair<int32_t>;
-  Ints levels;
-
-  explicit DotInt4(const LinearArgs& args) {
-    for (size_t at = 0; at < sizeof levels; at += 16) {
-      __builtin_memcpy(reinterpret_cast<char*>(&levels) + at, args.levels, 16);
-    }
-  }
-
-  // The compiler looks each cell up once for all the rows.
-  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, Input input) const {
-    sum = dot_int8(sum, look_up(levels, (Words)cells & 0x0f0f0f0f), splat(input.first));
-    return dot_int8(sum, look_up(levels, (Words)cells >> 4 & 0x0f0f0f0f), splat(input.second));
-  }
-};
-
-struct DotInt8 {
-  using Input = int32_t;
-  explicit DotInt8(const LinearArgs&) {}
-
-  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, Input input) const {
-    return dot_int8(sum, cells, splat(input));
-  }
-};
-
-struct DotInt16 {
-  using Input = int32_t;
-
-  PADDOCK_INLINE Ints operator()(Ints sum, Ints cells, Input input) const {
-    return dot_int16(sum, cells, splat(input));
-  }
-};
-
-struct DotBf16 {
-  using Input = Pair<float>;
-
-  PADDOCK_INLINE Floats operator()(Floats sum, Ints cells, Input input) const {
-    sum = multiply_add((Floats)((Words)cells << 16), splat(input.first), sum);
-    return multiply_add((Floats)((Words)cells & 0xffff0000), splat(input.second), sum);
-  }
-};
-
-struct DotF32 {
-  using Input = float;
-
-  PADDOCK_INLINE Floats operator()(Floats sum, Ints cells, Input input) const {
-    return multiply_add((Floats)cells, splat(input), sum);
   }
 };

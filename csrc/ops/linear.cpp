@@ -31,22 +31,25 @@ Linear::Linear(const LinearArgs& args) : args_(args) {
 void Linear::run(Executor& executor, Step& step) const {
   const int rows = step.rows(), tiles = divide_up(rows, kTileRows);
   require(rows <= args_.source.rows && rows <= args_.target.rows, "the step has too many rows");
-  const size_t row_bytes = args_.depth * (is_float(args_.encoding) ? sizeof(float) : 1);
+  const auto& kernels = rows < kManyRows ? executor.kernels.few_rows : executor.kernels.many_rows;
+  const size_t row_bytes =
+      args_.depth * (is_float(args_.encoding) ? sizeof(float) : kernels.value_bytes);
   const size_t groups = size_t(tiles) * kTileRows * (args_.depth / kBlockDepth);
   const PackedRows packed{executor.values.reserve<uint8_t>(tiles * kTileRows * row_bytes),
                           executor.scales.reserve<float>(groups),
                           executor.corrections.reserve<int32_t>(groups)};
   float* scratch = executor.per_thread.reserve<float>(size_t(args_.depth) * executor.pool.size());
   executor.for_each_row(rows, [&](int row, int thread) {
-    executor.kernels.pack_row(args_, row, packed, scratch + size_t(thread) * args_.depth);
+    kernels.pack_row(args_, row, packed, scratch + size_t(thread) * args_.depth);
   });
 
   const int blocks = divide_up(tiles, std::max<int>(4, kRowBlockBytes / (kTileRows * row_bytes)));
-  executor.pool.for_each(blocks * args_.panels, [&](int task, int) {
+  executor.pool.for_each(blocks * args_.panels, [&](int task, int thread) {
     const int block = task / args_.panels;
     const int first = block * tiles / blocks * kTileRows;
     const int end = std::min(rows, (block + 1) * tiles / blocks * kTileRows);
-    executor.kernels.multiply_panel(args_, packed, task % args_.panels, first, end - first);
+    kernels.multiply_panel(args_, packed, task % args_.panels, first, end - first,
+                           scratch + size_t(thread) * args_.depth);
   });
 }
 
