@@ -83,7 +83,7 @@ PADDOCK_NOINLINE void multiply_int16(const int16_t* rows, const uint8_t* panel, 
   slice.template accumulate<kRowStride * 2>(reinterpret_cast<const uint8_t*>(rows), panel, lines,
                                             prefetcher, DotInt16{});
   slice.each(finish);
-  shared = prefetcher;
+  shared.next = prefetcher.next;
 }
 
 void attend_tile(const Queries& queries, const Visit& tile, int head_dim, Prefetcher& prefetcher,
@@ -176,7 +176,7 @@ void attend_span(const AttendArgs& args, const Bundle& bundle, int span, float* 
   }
   for (int i = 0; i < count; ++i) {
     const Visit &visit = visits[i], &next = visits[lesser(i + 1, count - 1)];
-    Prefetcher prefetcher(next.page, visit.rows);
+    Prefetcher prefetcher(next.page, scales_offset(args.head_dim), visit.rows);
     prefetch_scales(next.page);
     for (int row = 0; row < visit.rows; row += kTileRows) {
       const Visit tile{visit.page, visit.position, visit.first_row + row,

@@ -56,7 +56,7 @@ PADDOCK_NOINLINE void multiply_ints(const LinearArgs& args, const PackedRows& pa
       store(at, multiply_add(to_floats(sum), splat(scales[r]), load<Floats>(at)));
     });
   }
-  shared = prefetcher;
+  shared.next = prefetcher.next;
 }
 
 template <int kRows, class Dot>
@@ -73,7 +73,7 @@ PADDOCK_NOINLINE void multiply_floats(const LinearArgs& args, const PackedRows& 
     columns.weights += kLines * kLineBytes;
   }
   slice.each([&](Floats& sum, int r, int c) { store(out + r * kPanelColumns + c, sum); });
-  shared = prefetcher;
+  shared.next = prefetcher.next;
 }
 
 template <int kRows, class Method>
@@ -117,8 +117,9 @@ void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel,
                     int rows, float* terms) {
   const size_t panel_bytes = size_t(args.depth) * kPanelColumns * int(args.encoding) / 8;
   const uint8_t* weights = args.weights + panel * panel_bytes;
-  Prefetcher prefetcher(weights, rows);
-  prefetcher.next += prefetcher.step == kLineBytes ? kStreamAheadBytes : panel_bytes;
+  const bool reads_once = Prefetcher::kPasses == 1 && rows <= kSliceRows;
+  Prefetcher prefetcher(weights + (reads_once ? kStreamAheadBytes : panel_bytes), panel_bytes,
+                        rows);
   if (args.column_scales) prefetch(args.column_scales + panel * kPanelColumns, kLineBytes);
   const int columns = args.output == Output::kSwiGlu ? kPanelColumns / 2 : kPanelColumns;
   if constexpr (Method::kHasColumnTerms) {

@@ -13,21 +13,31 @@ PADDOCK_INLINE void prefetch(const void* from, int bytes) {
 // Reads ahead of a tile. Spreading the next panel's reads over all the tiles that use this one
 // keeps memory and arithmetic busy together.
 struct Prefetcher {
-  uintptr_t next;
+  static constexpr int kPasses = kPanelColumns / kSliceColumns;
+  // With several passes the whole panel must be fetched early, so the order is free. Memory is
+  // faster when it is read at a few places at once.
+  static constexpr int kStreams = 4;
+
+  uintptr_t next, end;
   int step;  // bytes for each line that a tile multiplies
+  size_t stream_bytes;
 
   // `rows` will each pass over the panel once, in the slices of `for_each_slice`.
-  Prefetcher(const void* from, int rows)
+  Prefetcher(const void* from, size_t bytes, int rows)
       : next(reinterpret_cast<uintptr_t>(from)),
-        step(divide_up(kLineBytes, divide_up(rows, kSliceRows) * (kPanelColumns / kSliceColumns))) {
-  }
+        end(next + bytes),
+        step(divide_up(kLineBytes, divide_up(rows, kSliceRows) * kPasses)),
+        stream_bytes(bytes / kStreams) {}
 
   PADDOCK_INLINE void advance() {
     __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
-    if constexpr (kSliceColumns == kPanelColumns) {
+    if constexpr (kPasses == 1) {
       __builtin_prefetch(reinterpret_cast<const void*>(next + 64), 0, 2);
+      next += step;
+    } else {
+      next += stream_bytes;
+      next -= next < end ? 0 : kStreams * stream_bytes - step;
     }
-    next += step;
   }
 };
 
