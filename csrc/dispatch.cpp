@@ -23,11 +23,11 @@ std::vector<const Kernels*> supported_kernels() {
 #ifdef PADDOCK_AVX_VNNI
     // Few compilers have a name for this feature.
     unsigned eax, ebx, ecx, edx;
-    if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1 << 4)) {
+    if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & (1 << 4))) {
       supported.push_back(&kAvxVnniKernels);
     }
 #endif
-    // Up to Zen 2, a core has three integer adders and only one multiplier.
+    // Up to Zen 2, a core adds three integer vectors in the time that it multiplies one.
     const bool multiplies_slowly = __builtin_cpu_is("amdfam17h");
     supported.push_back(multiplies_slowly ? &kAvx2WinogradKernels : &kAvx2Kernels);
     supported.push_back(multiplies_slowly ? &kAvx2Kernels : &kAvx2WinogradKernels);

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.commands import BenchmarkError, say
 from benchmarks.prompts import Prompts, load_text
 from benchmarks.report import table
-from benchmarks.scenarios import growth, long_chat, memory, sharing, starting
+from benchmarks.scenarios import growth, long_chat, memory, python_share, sharing, starting
 from benchmarks.scenarios.setting import Figure, Setting
 from paddock.engine.machine import usable_cores
 from paddock.errors import PaddockError
@@ -25,6 +25,7 @@ SCENARIOS = {
     "starting": starting.measure,
     "replica-memory": memory.measure_replica,
     "quantizer-memory": memory.measure_quantizer,
+    "python-share": python_share.measure,
     "growth": growth.measure,
 }
 

@@ -123,10 +123,11 @@ void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel,
   if (args.column_scales) prefetch(args.column_scales + panel * kPanelColumns, kLineBytes);
   const int columns = args.output == Output::kSwiGlu ? kPanelColumns / 2 : kPanelColumns;
   if constexpr (Method::kHasColumnTerms) {
-    if (args.encoding == Encoding::kInt4)
+    if (args.encoding == Encoding::kInt4) {
       sum_column_terms<Method, DotInt4<Method>>(args, weights, terms);
-    if (args.encoding == Encoding::kInt8)
+    } else if (args.encoding == Encoding::kInt8) {
       sum_column_terms<Method, DotInt8<Method>>(args, weights, terms);
+    }
   }
 
   for (int tile = first_row; tile < first_row + rows; tile += kTileRows) {
