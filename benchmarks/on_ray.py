@@ -1,4 +1,4 @@
-"""What Ray adds to a request, and what routing by prefix saves. See docs/cluster.md."""
+"""What Ray adds to a request, and what routing by prefix saves. See docs/guides/cluster.md."""
 
 import argparse
 import asyncio

@@ -1,4 +1,4 @@
-"""Times pages and routes over a large database. See docs/operations.md."""
+"""Times pages and routes over a large database. See docs/guides/operations.md."""
 
 import argparse
 import random

@@ -20,7 +20,7 @@ _SEPARATORS = {"|", "||", "&", "&&", ";", "(", ")"}
 class Block:
     language: str
     text: str
-    place: str  # such as docs/chat.md:7
+    place: str  # such as docs/guides/chat.md:7
 
 
 @dataclass(frozen=True)

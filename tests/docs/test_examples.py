@@ -21,16 +21,16 @@ pytestmark = pytest.mark.slow
 
 KEY = "unused"  # as the examples have it
 QUICK = (
-    "protocols",
-    "api",
-    "chat",
-    "decisions",
-    "structured-output",
-    "thinking",
-    "model-files",
-    "kubernetes",
+    "reference/protocols",
+    "reference/api",
+    "guides/chat",
+    "guides/decisions",
+    "guides/structured-output",
+    "guides/thinking",
+    "reference/model-files",
+    "guides/kubernetes",
 )
-LONG = ("arena", "safety", "submissions", "artifacts")
+LONG = ("guides/arena", "safety", "guides/submissions", "reference/artifacts")
 MODELS = (
     *("HuggingFaceTB/SmolLM2-360M-Instruct", "MODEL", "damaged", "original"),
     *("checkpoint-500", "checkpoint-900", "runs/checkpoint-500"),

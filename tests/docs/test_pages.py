@@ -169,7 +169,7 @@ def is_route(method, path):
 
 
 def test_the_architecture_names_real_files_and_the_layers_in_their_order():
-    text = (ROOT / "docs" / "architecture.md").read_text()
+    text = (ROOT / "docs/explanations/architecture.md").read_text()
     paths = re.findall(r"`([\w/]+\.py)`", text)
     places = (ROOT, ROOT / "src" / "paddock")
     assert [each for each in paths if not any((place / each).is_file() for place in places)] == []

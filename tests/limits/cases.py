@@ -1,4 +1,4 @@
-"""For each row of docs/limits.md, the code's own figure and an input that is past it."""
+"""For each row of docs/reference/limits.md, the code's own figure and an input that is past it."""
 
 import io
 import json

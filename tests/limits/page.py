@@ -1,4 +1,4 @@
-"""The rows of docs/limits.md."""
+"""The rows of docs/reference/limits.md."""
 
 import re
 from pathlib import Path
@@ -19,7 +19,7 @@ class Row(NamedTuple):
 
 
 def _read():
-    text = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
     rows = (line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("| "))
     return {what: Row(*rest) for what, *rest in rows if what != "What"}
 

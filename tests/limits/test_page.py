@@ -1,4 +1,4 @@
-"""docs/limits.md gives the code's own figures, and each limit refuses as the page says."""
+"""The limits page gives the code's own figures, and each limit refuses as the page says."""
 
 import json
 import os

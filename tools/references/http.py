@@ -9,7 +9,7 @@ _OPENING = """\
 # HTTP routes
 
 A server has the same at `GET /openapi.json`. Every failure is an [ErrorBody](#errorbody).
-[The HTTP API](../api.md) covers keys, errors and streams."""
+[The HTTP API](api.md) covers keys, errors and streams."""
 
 
 def page(document: Json) -> Iterator[str]:
