@@ -10,6 +10,7 @@ find_package(Threads REQUIRED)
 add_library(paddock_core STATIC
   csrc/dispatch.cpp
   csrc/thread_pool.cpp
+  csrc/tile_trial.cpp
   csrc/ops/attention.cpp
   csrc/ops/delta_rule.cpp
   csrc/ops/elementwise.cpp

@@ -1,5 +1,6 @@
 // Prints this machine's peak rates as JSON. Build it for the machine; run it as `peak THREADS`.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -75,8 +76,41 @@ double multiply_adds(int per_step, Step step) {
                      }),                                                                \
        instruction}
 
+#if defined(__AMX_INT8__) && defined(__AMX_BF16__) && defined(__linux__)
+#define HAS_TILES
+
+// Six sums of 16 by 16. It is 0 unless Linux grants the registers.
+template <class Step>
+double tile_multiply_adds(int depth, Step step) {
+  constexpr int kArchPrctl = 158, kRequestPermission = 0x1023, kTileData = 18, kRounds = 500'000;
+  if (syscall(kArchPrctl, kRequestPermission, kTileData) != 0) return 0;
+  struct alignas(64) Shapes {
+    uint8_t palette = 1, reserved[15]{};
+    uint16_t row_bytes[16]{64, 64, 64, 64, 64, 64, 64, 64};
+    uint8_t rows[16]{16, 16, 16, 16, 16, 16, 16, 16};
+  };
+  const double seconds = best_seconds(10, [step](int) {
+    const Shapes shapes;
+    asm volatile("ldtilecfg %0" : : "m"(shapes));
+    for (int round = 0; round < kRounds; ++round) step();
+    asm volatile("tilerelease");
+  });
+  return double(threads) * kRounds * 6 * 16 * 16 * depth / seconds;
+}
+
+#define TILE_RATE(instruction, depth)                                                      \
+  Rate{tile_multiply_adds(depth,                                                           \
+                          [] {                                                             \
+                            asm volatile(".irp sum, 0, 1, 2, 3, 4, 5\n" instruction        \
+                                         " %tmm7, %tmm6, %tmm\\sum\n.endr");               \
+                          }),                                                              \
+       instruction}
+#endif
+
 Rate int8_rate() {
-#if defined(__AVX512VNNI__)
+#if defined(HAS_TILES)
+  return std::max(TILE_RATE("tdpbsud", 64), RATE("vpdpbusd", kBytes, "vpdpbusd %2, %2, %0"));
+#elif defined(__AVX512VNNI__)
   return RATE("vpdpbusd", kBytes, "vpdpbusd %2, %2, %0");
 #elif defined(__AVXVNNI__)
   return RATE("vpdpbusd", kBytes, "%{vex%} vpdpbusd %2, %2, %0");
@@ -99,6 +133,9 @@ Rate int8_rate() {
 
 Rate half_rate() {
   return std::max({
+#if defined(HAS_TILES)
+    TILE_RATE("tdpbf16ps", 32),
+#endif
 #if defined(__AVX512BF16__)
     RATE("vdpbf16ps", kBytes / 2, "vdpbf16ps %2, %2, %0"),
 #endif

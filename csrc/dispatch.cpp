@@ -10,10 +10,6 @@
 #ifdef PADDOCK_AMX
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include <random>
-
-#include "ops/op.h"
 #endif
 
 namespace paddock {
@@ -24,45 +20,16 @@ extern const Kernels kAmxKernels, kAvx512VnniKernels, kAvx512Kernels, kAvxVnniKe
 #ifdef PADDOCK_AMX
 namespace {
 
-std::vector<float> sample_product(const Kernels& kernels) {
-  constexpr int kRows = 30, kDepth = 128;
-  std::minstd_rand random;
-  std::vector<float> source(kRows * kDepth), target(kRows * kPanelColumns),
-      scales(kPanelColumns, 1);
-  std::vector<uint8_t> weights(kDepth * kPanelColumns);
-  for (float& value : source) value = float(random() % 255) - 127;
-  for (uint8_t& weight : weights) weight = uint8_t(random());
-  Threads threads(kernels, 1);
-  Step step{std::vector<Token>(kRows), {}};
-  Linear({{source.data(), kDepth, kRows, kDepth},
-          {target.data(), kPanelColumns, kRows, kPanelColumns},
-          Output::kStore,
-          kDepth,
-          nullptr,
-          0,
-          Encoding::kInt8,
-          weights.data(),
-          1,
-          kDepth,
-          nullptr,
-          scales.data(),
-          nullptr,
-          nullptr,
-          kBlockDepth,
-          kBlockDepth})
-      .run(threads, step);
-  return target;
-}
-
-// Linux must grant a process the tile registers, and the tiles must give the vector units' bits.
-bool can_use_amx() {
-  constexpr unsigned kTilesAndInt8 = 3u << 24;
+// Linux must grant a process the tile registers.
+std::optional<Kernels> amx_kernels() {
+  constexpr unsigned kTilesInt8AndBf16 = 3u << 24 | 1u << 22;
   constexpr int kRequestPermission = 0x1023, kTileData = 18;
   unsigned eax, ebx, ecx, edx;
-  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
-         (edx & kTilesAndInt8) == kTilesAndInt8 &&
-         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0 &&
-         sample_product(kAmxKernels) == sample_product(kAvx512VnniKernels);
+  const bool is_granted = __builtin_cpu_supports("avx512vnni") &&
+                          __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
+                          (edx & kTilesInt8AndBf16) == kTilesInt8AndBf16 &&
+                          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return is_granted ? after_trial(kAmxKernels, kAvx512VnniKernels) : std::nullopt;
 }
 
 }  // namespace
@@ -74,8 +41,8 @@ std::vector<const Kernels*> supported_kernels() {
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
 #ifdef PADDOCK_AMX
-    static const bool has_amx = __builtin_cpu_supports("avx512vnni") && can_use_amx();
-    if (has_amx) supported.push_back(&kAmxKernels);
+    static const std::optional<Kernels> amx = amx_kernels();
+    if (amx) supported.push_back(&*amx);
 #endif
     // A processor with AVX-VNNI and AVX-512 has this too, so the order holds for every one.
     if (__builtin_cpu_supports("avx512vnni")) supported.push_back(&kAvx512VnniKernels);

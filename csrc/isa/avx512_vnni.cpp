@@ -31,7 +31,7 @@ PADDOCK_INLINE Ints dot_int16(Ints sum, Ints a, Ints b) {
 #include "../kernels/all.h"
 
 #ifdef PADDOCK_AMX
-#include "../kernels/amx.h"
+#include "../kernels/amx/all.h"
 
 // Assembly, because GCC's intrinsics do not tell it that they touch memory.
 struct Amx {
@@ -55,11 +55,17 @@ struct Amx {
     asm volatile("tilestored %%tmm%c0, (%1,%2,1)" : : "i"(kTile), "r"(to), "r"(stride) : "memory");
   }
 
-  template <int kSums, int kSigned, int kUnsigned>
+  template <Cells kCells, int kSums, int kLeft, int kRight>
   static PADDOCK_INLINE void dot() {
-    asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0"
-                 :
-                 : "i"(kSums), "i"(kSigned), "i"(kUnsigned));
+#define PADDOCK_DOT(cells, instruction) \
+  if constexpr (kCells == cells)        \
+  asm volatile(instruction " %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kLeft), "i"(kRight))
+    PADDOCK_DOT(Cells::kSigned, "tdpbssd");
+    PADDOCK_DOT(Cells::kSignedByUnsigned, "tdpbsud");
+    PADDOCK_DOT(Cells::kUnsignedBySigned, "tdpbusd");
+    PADDOCK_DOT(Cells::kUnsigned, "tdpbuud");
+    PADDOCK_DOT(Cells::kBf16, "tdpbf16ps");
+#undef PADDOCK_DOT
   }
 };
 #endif

@@ -57,7 +57,7 @@ PADDOCK_INLINE Ints dot_int8(Ints sum, Ints weights, Ints inputs) {
 #include "../kernels/all.h"
 
 #ifdef PADDOCK_EMULATED_AMX
-#include "../kernels/amx.h"
+#include "../kernels/amx/all.h"
 #include "../tests/emulated_amx.h"
 #endif
 

@@ -29,6 +29,8 @@ struct Sight {
   }
 };
 
+using TileScores = int32_t[kTileRows][kPageTokens];
+
 struct TileWeights {
   alignas(64) int16_t values[kTileRows][kPageTokens];
   Fold::Factors factors[kTileRows];
@@ -39,7 +41,7 @@ struct TileWeights {
 // The passes are separate so that the processor can overlap the rows' long chains of operations.
 template <bool kPartial, bool kCapped>
 PADDOCK_NOINLINE void weigh(const Queries& queries, const Visit tile, int head_dim,
-                            const int32_t (&scores)[kTileRows][kPageTokens], float* folds,
+                            const TileScores& scores, float* folds,
                             TileWeights& __restrict weights) {
   const auto& scales = *reinterpret_cast<const PageScales*>(tile.page + scales_offset(head_dim));
   const auto sight_of = [&](int row) {
@@ -89,45 +91,78 @@ PADDOCK_NOINLINE void multiply_int16(const int16_t* rows, const uint8_t* panel, 
   shared.next = prefetcher.next;
 }
 
-void attend_tile(const Queries& queries, const Visit& tile, int head_dim, Prefetcher& prefetcher,
+// A page's two products, for up to a tile of rows at a time. Only the first `slots` matter.
+class PageOnVectors {
+ public:
+  PageOnVectors(const Visit& visit, const uint8_t* next_page, int head_dim)
+      : page_(visit.page),
+        head_dim_(head_dim),
+        prefetcher_(next_page, scales_offset(head_dim), visit.rows) {}
+
+  PADDOCK_INLINE void score(const int16_t* queries, int rows, int slots, TileScores& scores) {
+    const int padded = padded_head_dim(head_dim_);
+    for (int slot = 0; slot < slots; slot += kPanelColumns) {
+      for_each_slice(rows, [&](auto count, int row, int column) {
+        int32_t* to = &scores[row][slot + column];
+        multiply_int16<decltype(count)::value, kQueryStride>(
+            queries + row * kQueryStride, page_ + slot * padded * 2 + column * kCellBytes,
+            padded / 2, prefetcher_,
+            [to](Ints& sum, int r, int c) { store(to + r * kPageTokens + c, sum); });
+      });
+    }
+  }
+
+  PADDOCK_INLINE void add_values(const TileWeights& weights, int rows, int slots, float* folds) {
+    const uint8_t* values = page_ + values_offset(head_dim_);
+    const int stride = fold_floats(head_dim_);
+    for (int dim = 0; dim < padded_head_dim(head_dim_); dim += kPanelColumns) {
+      for_each_slice(rows, [&](auto count, int row, int column) {
+        float* to = Fold(folds, row, head_dim_).weighted + dim + column;
+        const Fold::Factors* own = weights.factors + row;
+        multiply_int16<decltype(count)::value, kPageTokens>(
+            weights.values[row], values + dim * kPageTokens * 2 + column * kCellBytes,
+            divide_up(slots, 2), prefetcher_, [to, own, stride](Ints& sum, int r, int c) {
+              add_weighted(to + r * stride + c, to_floats(sum), own[r]);
+            });
+      });
+    }
+  }
+
+ private:
+  const uint8_t* page_;
+  int head_dim_;
+  Prefetcher prefetcher_;
+};
+
+template <class Page>
+void attend_tile(const Queries& queries, const Visit& tile, int head_dim, Page& page,
                  float* folds) {
-  const int padded = padded_head_dim(head_dim), first_row = tile.first_row;
   int slots = 0;
   bool is_partial = false;
-  for (int row = first_row; row < first_row + tile.rows; ++row) {
+  for (int row = tile.first_row; row < tile.first_row + tile.rows; ++row) {
     slots = greater(slots, lesser(kPageTokens, queries.last_visible[row] + 1 - tile.position));
     is_partial |= queries.first_visible[row] > tile.position ||
                   queries.last_visible[row] < tile.position + kPageTokens - 1;
   }
 
-  alignas(64) int32_t scores[kTileRows][kPageTokens];
+  alignas(64) TileScores scores;
   if (slots <= kPanelColumns) __builtin_memset(scores, 0, tile.rows * sizeof scores[0]);
-  for (int slot = 0; slot < slots; slot += kPanelColumns) {
-    for_each_slice(tile.rows, [&](auto count, int row, int column) {
-      int32_t* to = &scores[row][slot + column];
-      multiply_int16<decltype(count)::value, kQueryStride>(
-          queries.values[first_row + row], tile.page + slot * padded * 2 + column * kCellBytes,
-          padded / 2, prefetcher,
-          [to](Ints& sum, int r, int c) { store(to + r * kPageTokens + c, sum); });
-    });
-  }
+  page.score(queries.values[tile.first_row], tile.rows, slots, scores);
 
   TileWeights weights;
   const auto uncapped = is_partial ? weigh<true, false> : weigh<false, false>;
   (queries.cap ? weigh<true, true> : uncapped)(queries, tile, head_dim, scores, folds, weights);
+  page.add_values(weights, tile.rows, slots, folds + tile.first_row * fold_floats(head_dim));
+}
 
-  const uint8_t* values = tile.page + values_offset(head_dim);
-  const int stride = fold_floats(head_dim);
-  for (int dim = 0; dim < padded; dim += kPanelColumns) {
-    for_each_slice(tile.rows, [&](auto count, int row, int column) {
-      float* to = Fold(folds, first_row + row, head_dim).weighted + dim + column;
-      const Fold::Factors* own = weights.factors + row;
-      multiply_int16<decltype(count)::value, kPageTokens>(
-          weights.values[row], values + dim * kPageTokens * 2 + column * kCellBytes,
-          divide_up(slots, 2), prefetcher, [to, own, stride](Ints& sum, int r, int c) {
-            add_weighted(to + r * stride + c, to_floats(sum), own[r]);
-          });
-    });
+template <class Page>
+void visit_page(const Queries& queries, const Visit& visit, const uint8_t* next_page, int head_dim,
+                float* folds) {
+  Page page(visit, next_page, head_dim);
+  for (int row = 0; row < visit.rows; row += kTileRows) {
+    const Visit tile{visit.page, visit.position, visit.first_row + row,
+                     lesser(kTileRows, visit.rows - row)};
+    attend_tile(queries, tile, head_dim, page, folds);
   }
 }
 
@@ -164,6 +199,7 @@ int plan_visits(const AttendArgs& args, const Bundle& bundle, int span, Visit* v
   return count;
 }
 
+template <auto kVisitPage = visit_page<PageOnVectors>>
 void attend_span(const AttendArgs& args, const Bundle& bundle, int span, float* folds) {
   Visit visits[kSpanPages * kBundleRows];
   const int count = plan_visits(args, bundle, span, visits);
@@ -180,13 +216,8 @@ void attend_span(const AttendArgs& args, const Bundle& bundle, int span, float* 
     Fold(folds, row, args.head_dim).clear();
   }
   for (int i = 0; i < count; ++i) {
-    const Visit &visit = visits[i], &next = visits[lesser(i + 1, count - 1)];
-    Prefetcher prefetcher(next.page, scales_offset(args.head_dim), visit.rows);
-    prefetch_scales(next.page);
-    for (int row = 0; row < visit.rows; row += kTileRows) {
-      const Visit tile{visit.page, visit.position, visit.first_row + row,
-                       lesser(kTileRows, visit.rows - row)};
-      attend_tile(queries, tile, args.head_dim, prefetcher, folds);
-    }
+    const uint8_t* next_page = visits[lesser(i + 1, count - 1)].page;
+    prefetch_scales(next_page);
+    kVisitPage(queries, visits[i], next_page, args.head_dim, folds);
   }
 }

@@ -128,6 +128,16 @@ void check(const Kernels& kernels, const Case& test, std::mt19937& random) {
 
 }  // namespace
 
+// A token that goes alone has too few rows for the tiles, so `check` compares them with the
+// vectors.
+void test_attention_on_tiles(const Kernels& kernels) {
+  std::mt19937 random(3);
+  check(kernels, {3, 1, 64, 150, 150, false, 1}, random);
+  check(kernels, {2, 2, 80, 130, 64, false, 1e6f}, random);
+  check(kernels, {7, 1, 256, 70, 40, true, 1e-3f}, random);
+  check(kernels, {4, 2, 24, 100, 90, false, 1, 20, 1.5f, true}, random);
+}
+
 void test_attention(const Kernels& kernels) {
   std::mt19937 random(2);
   check(kernels, {3, 1, 64, 1100, 1100, false, 1}, random);

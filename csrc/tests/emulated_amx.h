@@ -1,4 +1,4 @@
-// AMX's instructions in plain C++, so that kernels/amx.h is tested on any machine. It traps where
+// AMX's instructions in plain C++, so that kernels/amx is tested on any machine. It traps where
 // the processor would: with no configuration, or on tiles whose shapes do not fit together.
 
 struct EmulatedAmx {
@@ -32,22 +32,42 @@ struct EmulatedAmx {
     }
   }
 
-  template <int kSums, int kSigned, int kUnsigned>
+  template <Cells kCells, int kSums, int kLeft, int kRight>
   static void dot() {
-    const int rows = shapes->rows[kSums], depth = shapes->row_bytes[kSigned];
-    if (rows != shapes->rows[kSigned] || depth != 4 * shapes->rows[kUnsigned] ||
-        shapes->row_bytes[kSums] != shapes->row_bytes[kUnsigned]) {
+    static_assert(kSums != kLeft && kSums != kRight && kLeft != kRight);
+    const int rows = shapes->rows[kSums], lines = shapes->rows[kRight];
+    if (rows != shapes->rows[kLeft] || shapes->row_bytes[kLeft] != 4 * lines ||
+        shapes->row_bytes[kSums] != shapes->row_bytes[kRight]) {
       __builtin_trap();
     }
     for (int row = 0; row < rows; ++row) {
-      for (int cell = 0; cell < shapes->row_bytes[kSums]; cell += 4) {
-        uint32_t sum;
-        __builtin_memcpy(&sum, &tiles[kSums][row][cell], sizeof sum);
-        for (int k = 0; k < depth; ++k) {
-          sum += int8_t(tiles[kSigned][row][k]) * tiles[kUnsigned][k / 4][cell + k % 4];
+      for (int line = 0; line < lines; ++line) {
+        for (int cell = 0; cell < shapes->row_bytes[kSums]; cell += 4) {
+          add_cell<kCells>(&tiles[kSums][row][cell], &tiles[kLeft][row][4 * line],
+                           &tiles[kRight][line][cell]);
         }
-        __builtin_memcpy(&tiles[kSums][row][cell], &sum, sizeof sum);
       }
+    }
+  }
+
+  template <Cells kCells>
+  static void add_cell(uint8_t* sum, const uint8_t* left, const uint8_t* right) {
+    if constexpr (kCells == Cells::kBf16) {
+      const auto value = [](const uint8_t* at) {
+        const uint32_t bits = uint32_t(at[1]) << 24 | at[0] << 16;
+        return paddock::load<float>(&bits);
+      };
+      paddock::store(sum, paddock::load<float>(sum) + value(left) * value(right) +
+                              value(left + 2) * value(right + 2));
+    } else {
+      constexpr bool kLeftSigned = kCells == Cells::kSigned || kCells == Cells::kSignedByUnsigned;
+      constexpr bool kRightSigned = kCells == Cells::kSigned || kCells == Cells::kUnsignedBySigned;
+      uint32_t total = paddock::load<uint32_t>(sum);
+      for (int k = 0; k < 4; ++k) {
+        total += (kLeftSigned ? int8_t(left[k]) : int{left[k]}) *
+                 (kRightSigned ? int8_t(right[k]) : int{right[k]});
+      }
+      paddock::store(sum, total);
     }
   }
 };

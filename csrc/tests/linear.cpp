@@ -67,6 +67,9 @@ Input reference_input(const LinearArgs& args, const float* row) {
   }
   x.resize(args.depth);
   Input input{x, std::vector<double>(args.depth, 1e-5)};
+  if (args.encoding == Encoding::kBf16) {  // the tiles keep 16 bits of each
+    for (int k = 0; k < args.depth; ++k) input.errors[k] = std::max(1e-5, std::abs(x[k]) / 65536);
+  }
   if (is_float(args.encoding)) return input;
   for (int k = 0; k < args.width && args.source_scales; ++k) x[k] *= args.source_scales[k];
   for (int k = 0; k < args.depth; ++k) {
@@ -329,10 +332,10 @@ void check_experts(const Kernels& kernels, Encoding encoding, int rows, bool sou
 
 }  // namespace
 
-void test_tiles(const Kernels& kernels) {
+void test_linear_on_tiles(const Kernels& kernels) {
   std::mt19937 random(2);
-  for (const Encoding encoding : {Encoding::kInt4, Encoding::kInt8}) {
-    for (const int rows : {5, 12, 13, 24, 25, 41}) {
+  for (const Encoding encoding : {Encoding::kInt4, Encoding::kInt8, Encoding::kBf16}) {
+    for (const int rows : {3, 5, 12, 13, 24, 25, 41}) {
       check(kernels, {encoding, Output(rows % 3), rows, 190, 64, rows % 2 ? 192 : 64, true},
             random);
     }

@@ -18,11 +18,24 @@ void test_thread_pool() {
   }
 }
 
+void test_trial_of_tiles() {
+  using namespace paddock;
+  expect(bool(after_trial(kEmulatedAmxKernels, kPortableKernels)), "sound tiles were refused");
+  Kernels unpacked = kEmulatedAmxKernels, blind = kPortableKernels;
+  unpacked.many_rows.pack_row = kPortableKernels.many_rows.pack_row;
+  unpacked.attend_span = kPortableKernels.attend_span;
+  blind.finish_folds = [](const AttendArgs&, const Bundle&, const float*) {};
+  expect(!after_trial(unpacked, kPortableKernels), "wrong products passed the trial");
+  expect(!after_trial(blind, kPortableKernels), "wrong attention passed the trial");
+}
+
 }  // namespace
 
 int main() try {
   test_thread_pool();
-  paddock::test_tiles(paddock::kEmulatedAmxKernels);
+  paddock::test_linear_on_tiles(paddock::kEmulatedAmxKernels);
+  paddock::test_attention_on_tiles(paddock::kEmulatedAmxKernels);
+  test_trial_of_tiles();
   for (const paddock::Kernels* kernels : paddock::supported_kernels()) {
     std::printf("%s: ", kernels->name);
     paddock::test_linear(*kernels);

@@ -59,13 +59,14 @@ inline double reference_gated(Activation activation, double gate, double value) 
 
 inline Activation some_activation(int index) { return {Activation::Kind(index % 4), 1.702f, 1.5f}; }
 
-extern const Kernels kEmulatedAmxKernels;
+extern const Kernels kEmulatedAmxKernels, kPortableKernels;
 
 void test_elementwise(const Kernels& kernels);
 void test_delta_rule(const Kernels& kernels);
 void test_linear(const Kernels& kernels);
-// Fewer cases, since an emulator is slow. Each row is compared with the vector units' bits.
-void test_tiles(const Kernels& kernels);
 void test_attention(const Kernels& kernels);
+// Fewer cases, since an emulator is slow. Integer results must have the vector units' bits.
+void test_linear_on_tiles(const Kernels& kernels);
+void test_attention_on_tiles(const Kernels& kernels);
 
 }  // namespace paddock
