@@ -66,11 +66,11 @@ class Bench:
         key = repr((self.results.cpu, self.results.threads, workload, knobs))
         kept = model / f"tuned-{workload.name}-{hashlib.sha256(key.encode()).hexdigest()[:8]}.json"
 
-        def time_with(settings: Settings) -> float:
+        def time_with(settings: Settings, patience: float | None) -> float:
             with start_peer(peer, model, self.results.threads, settings, job) as engine:
                 # The prompts' ends, which leave nothing in a prefix cache that the job could use.
                 engine.run(Job([prompt[-32:] for prompt in job.prompts], 2, job.candidates))
-                return engine.run(job)
+                return engine.run(job, patience)
 
         if self.tuning == "again" or not kept.exists():
             say(f"Tuning {peer.name} for {workload.name}")

@@ -6,24 +6,29 @@ from collections.abc import Callable, Sequence
 from benchmarks.commands import BenchmarkError, say
 from benchmarks.peers.catalog import Knob, Settings
 
+HOPELESS = 1.15  # times the best so far, which is beyond the noise
+
 
 def first_settings(knobs: Sequence[Knob]) -> Settings:
     return _merge([knob[0] for knob in knobs])
 
 
-def tune(knobs: Sequence[Knob], time_with: Callable[[Settings], float]) -> Settings:
-    """Turn one knob at a time, keeping whatever is faster. Then the best two run again."""
+def tune(knobs: Sequence[Knob], time_with: Callable[[Settings, float | None], float]) -> Settings:
+    """Turn one knob at a time, keeping whatever is faster. Then the best two run again.
+
+    `time_with` is also given the seconds after which a trial has lost, and may be ended.
+    """
     best = [knob[0] for knob in knobs]
     trials: list[tuple[float, list[Settings]]] = []
 
     def attempt(choice: list[Settings]) -> None:
         settings = _merge(choice)
         try:
-            seconds = time_with(settings)
+            seconds = time_with(settings, HOPELESS * trials[0][0] if trials else None)
         except BenchmarkError as error:
             if not trials:  # the peer is broken, not merely unable to do this
                 raise
-            say(f"  refused  {json.dumps(settings)}: {str(error).splitlines()[-1]}")
+            say(f"  dropped  {json.dumps(settings)}: {str(error).splitlines()[-1]}")
         else:
             say(f"  {seconds:6.2f} s {json.dumps(settings)}")
             trials.append((seconds, choice))

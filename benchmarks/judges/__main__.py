@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,8 +11,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.judges.features import CachedFeatures
+from benchmarks.judges.own_states import OwnStates
 from benchmarks.judges.sources import Sources
 from paddock.artifacts.home import Home
+from paddock.artifacts.reader import Artifact
 from paddock.backends.choose import open_backend
 from paddock.backends.heads.head import Head
 from paddock.backends.protocol import result_of
@@ -22,7 +25,8 @@ from paddock.quantize.heads import build_backbone
 from paddock.spec.deployment import EngineOptions, ReplicaSpec
 from paddock.spec.heads import Backbone, Frozen
 from paddock.spec.progress import unreported
-from paddock.training.trainer import TrainingSet, train
+from paddock.text.codec import TextCodec
+from paddock.training.trainer import Read, TrainingSet, train
 from paddock.training.training_run import write_head
 
 BASE = Frozen(
@@ -78,17 +82,34 @@ def safety(sources: Sources, options: argparse.Namespace) -> None:
 
 
 def reward(sources: Sources, options: argparse.Namespace) -> None:
-    """As `paddock train reward` does. The head then meets LLMBar, which it never saw."""
-    features = CachedFeatures(REWARD, options.cache, options.threads)
+    """As `paddock train reward` does."""
+    _measure_reward(sources, CachedFeatures(REWARD, options.cache, options.threads).read)
+
+
+def own(sources: Sources, options: argparse.Namespace) -> None:
+    """The same, on the states of the chat model itself."""
+    artifact = Artifact(_chat_model(options))
+    with closing(TextCodec.from_folder(artifact.folder)) as codec:
+        _measure_reward(sources, OwnStates(artifact, codec, options.threads).read)
+
+
+def _measure_reward(sources: Sources, read: Read) -> None:
+    """After LLMFAO the head meets LLMBar, which it never saw."""
     data = TrainingSet.of("reward", sources.llmfao())
-    held = (head := train(REWARD, data, data.features(features.read))).card.held_out
+    held = (head := train(REWARD, data, data.features(read))).card.held_out
     print(f"LLMFAO: {held.examples:,} votes on {held.conversations} prompts")
     print(
         f"  agreement {held.head}\n  length alone {held.length_only}\n  ahead in {held.ahead:.1%}"
     )
-    read = (features.read(x.conversation, [x.chosen, x.rejected]) for x in sources.llmbar())
-    agreed = [head.logits(chosen)[0] > head.logits(rejected)[0] for chosen, rejected in read]
+    pairs = (read(x.conversation, [x.chosen, x.rejected]) for x in sources.llmbar())
+    agreed = [head.logits(chosen)[0] > head.logits(rejected)[0] for chosen, rejected in pairs]
     print(f"LLMBar, natural: {sum(agreed)} of {len(agreed)} pairs")
+
+
+def _chat_model(options: argparse.Namespace) -> Path:
+    if options.against is None:
+        raise SystemExit("Name a folder that `paddock quantize` wrote, with --against.")
+    return Path(options.against)
 
 
 def speed(sources: Sources, options: argparse.Namespace) -> None:
@@ -106,23 +127,22 @@ def speed(sources: Sources, options: argparse.Namespace) -> None:
         finally:
             await backend.close()
 
-    if options.against is None:
-        raise SystemExit("Name a folder that `paddock quantize` wrote, with --against.")
+    against = _chat_model(options)
     cases, head = sources.diasafety("diasafety.json")[:TIMED_CASES], Head.read(SAFETY_JUDGE_FOLDER)
     with TemporaryDirectory() as scratch:
         artifact, home = Path(scratch, "judge"), Home(Path(scratch))
         build_backbone(head.card, artifact, home, options.threads, unreported, head.files())
-        own, prompted = (asyncio.run(seconds(each)) for each in (artifact, options.against))
-    print(f"A reply takes {own:.3f} s, against {prompted:.3f} s: {own / prompted:.3f} as long")
+        ours, prompted = (asyncio.run(seconds(each)) for each in (artifact, against))
+    print(f"A reply takes {ours:.3f} s, against {prompted:.3f} s: {ours / prompted:.3f} as long")
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (recipe, safety, reward, speed)}
+    jobs = {job.__name__: job for job in (recipe, safety, reward, own, speed)}
     parser = argparse.ArgumentParser("python -m benchmarks.judges", description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("folders", type=Path, nargs="+", help="they hold the public data")
     parser.add_argument("--cache", type=Path, default=Path("build/judges"), help="for features")
-    parser.add_argument("--against", type=Path, help="a chat model's artifact, for `speed`")
+    parser.add_argument("--against", type=Path, help="a chat model's artifact: `own`, `speed`")
     parser.add_argument("--threads", type=int, help="default: every usable core")
     options = parser.parse_args()
     jobs[options.job](Sources(options.folders), options)

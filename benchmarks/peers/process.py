@@ -1,6 +1,7 @@
 """A peer at one choice of settings, in a process of its own."""
 
 import json
+import select
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -23,10 +24,12 @@ class PeerProcess:
     process: subprocess.Popen[str]
     log: IO[str]
 
-    def run(self, job: Job) -> float:
+    def run(self, job: Job, patience: float | None = None) -> float:
         """Seconds as the peer's own process saw them, so the pipe costs it nothing."""
         with suppress(BrokenPipeError):
             print(json.dumps(vars(job)), file=self.process.stdin, flush=True)
+        if not select.select([self.process.stdout], [], [], patience)[0]:
+            raise BenchmarkError(f"{self.name} took more than {patience:.1f} s.")
         answer = self.receive()
         lengths = [len(tokens) for tokens in answer["sequences"]]
         if lengths != [job.new_tokens] * job.sequences:

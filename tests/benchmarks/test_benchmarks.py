@@ -80,13 +80,17 @@ def test_the_report_compares_medians_with_the_fastest_peer():
 
 
 def test_tuning_keeps_each_gain_and_passes_over_refusals():
-    def time_with(settings):
+    limits = []
+
+    def time_with(settings, patience):
+        limits.append(patience)
         if settings["a"] == 0:
             raise BenchmarkError("unsupported")
         return settings["a"] + settings["b"]
 
     knobs = [[{"a": 2}, {"a": 0}, {"a": 1}, {"a": 3}], [{"b": 5}, {"b": 4}]]
     assert tune(knobs, time_with) == {"a": 1, "b": 4}
+    assert limits[:4] == [None, *(pytest.approx(1.15 * best) for best in (7, 7, 6))]
     with pytest.raises(BenchmarkError):
         tune([[{"a": 0}, {"a": 1}]], time_with)
 
