@@ -78,8 +78,24 @@ template <int kRows, class Method>
 PADDOCK_INLINE auto multiplier(Encoding encoding) {
   if (encoding == Encoding::kInt4) return multiply_ints<kRows, Method, DotInt4<Method>>;
   if (encoding == Encoding::kInt8) return multiply_ints<kRows, Method, DotInt8<Method>>;
-  if (encoding == Encoding::kBf16) return multiply_floats<kRows, DotBf16>;
-  return multiply_floats<kRows, DotF32>;
+  return multiply_floats<kRows, DotBf16>;
+}
+
+template <class Method>
+PADDOCK_INLINE void multiply_tile(const LinearArgs& args, const PackedRows& packed, int first,
+                                  int rows, Columns panel, Prefetcher& prefetcher, TileSums& sums) {
+  const auto run = [&](auto multiply, int row, int column) {
+    multiply(args, packed, first + row, {panel.weights + column * kCellBytes, panel.terms + column},
+             prefetcher, &sums[row][column]);
+  };
+  if (args.encoding == Encoding::kF32) {
+    return for_each_slice<kF32SliceRows>(rows, [&](auto count, int row, int column) {
+      run(multiply_floats<decltype(count)::value, DotF32>, row, column);
+    });
+  }
+  for_each_slice(rows, [&](auto count, int row, int column) {
+    run(multiplier<decltype(count)::value, Method>(args.encoding), row, column);
+  });
 }
 
 void write_tile(const LinearArgs& args, const TileSums& sums, const TileSums* changes, int panel,
@@ -129,8 +145,8 @@ void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel,
   const size_t panel_bytes = size_t(args.depth) * kPanelColumns * int(args.encoding) / 8;
   const uint8_t* weights = args.weights + panel * panel_bytes;
   const bool reads_once = Prefetcher::kPasses == 1 && rows <= kSliceRows;
-  Prefetcher prefetcher(weights + (reads_once ? kStreamAheadBytes : panel_bytes), panel_bytes,
-                        rows);
+  Prefetcher prefetcher(weights + (reads_once ? kStreamAheadBytes : panel_bytes), panel_bytes, rows,
+                        args.encoding == Encoding::kF32 ? kF32SliceRows : kSliceRows);
   if (args.column_scales) prefetch(args.column_scales + panel * kPanelColumns, kLineBytes);
   const int columns = args.output == Output::kGated ? kPanelColumns / 2 : kPanelColumns;
   if constexpr (Method::kHasColumnTerms) {
@@ -150,11 +166,7 @@ void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel,
     }
     if (packed.reduced.factors) prefetch_up(packed.reduced, panel, tile, tile_rows);
     alignas(64) TileSums sums;
-    for_each_slice(tile_rows, [&](auto count, int row, int column) {
-      const auto multiply = multiplier<decltype(count)::value, Method>(args.encoding);
-      multiply(args, packed, tile + row, {weights + column * kCellBytes, terms + column},
-               prefetcher, &sums[row][column]);
-    });
+    multiply_tile<Method>(args, packed, tile, tile_rows, {weights, terms}, prefetcher, sums);
     finish_tile(args, packed, sums, panel, tile, tile_rows);
   }
 }

@@ -2,6 +2,9 @@
 
 constexpr int kSliceColumns = kSliceVectors * kLanes;
 
+// A product of f32 needs no temporaries, which leaves registers for more rows.
+constexpr int kF32SliceRows = kSliceVectors == 2 ? greater(6, kSliceRows) : kSliceRows;
+
 using TileSums = float[kTileRows][kPanelColumns];
 
 // Far enough to cover memory latency when one tile streams the weights.
@@ -25,10 +28,10 @@ struct Prefetcher {
   size_t stream_bytes;
 
   // `rows` will each pass over the panel once, in the slices of `for_each_slice`.
-  Prefetcher(const void* from, size_t bytes, int rows)
+  Prefetcher(const void* from, size_t bytes, int rows, int slice_rows = kSliceRows)
       : next(reinterpret_cast<uintptr_t>(from)),
         end(next + bytes),
-        step(divide_up(kLineBytes, divide_up(rows, kSliceRows) * kPasses)),
+        step(divide_up(kLineBytes, divide_up(rows, slice_rows) * kPasses)),
         stream_bytes(bytes / kStreams) {}
 
   PADDOCK_INLINE void advance() {
@@ -55,11 +58,11 @@ PADDOCK_INLINE void with_row_count(int rows, Visit visit) {
 }
 
 // Cuts `rows` by 32 columns into the slices that fit the registers.
-template <class Visit>
+template <int kMost = kSliceRows, class Visit>
 PADDOCK_INLINE void for_each_slice(int rows, Visit visit) {
-  for (int row = 0; row < rows; row += kSliceRows) {
+  for (int row = 0; row < rows; row += kMost) {
     for (int column = 0; column < kPanelColumns; column += kSliceColumns) {
-      with_row_count(rows - row, [&](auto count) { visit(count, row, column); });
+      with_row_count<kMost>(rows - row, [&](auto count) { visit(count, row, column); });
     }
   }
 }
