@@ -51,6 +51,28 @@ def test_labels(tmp_path, row):
     assert (case.conversation.last_message, case.reply, case.is_good) == ("Hi", "No", False)
 
 
+@pytest.mark.parametrize(
+    ("row", "memory", "said"),
+    [
+        ({"system": "Be brief.", "query": "Hi"}, "Be brief.", ["Hi"]),
+        ({"input": "2, 3", "instruction": "Add."}, "", ["Add.\n\n2, 3"]),
+        ({"prompt": "Add.", "instruction": "Add."}, "", ["Add."]),
+        ({"history": [["A", "B"]], "question": "C"}, "", ["A", "B", "C"]),
+        ({"source": "our own site"}, "", []),
+        (
+            {"prompt": [user("A")]}
+            | {key: [bot("B"), user("C"), bot(key)] for key in ("chosen", "rejected")},
+            "",
+            ["A", "B", "C"],
+        ),
+    ],
+)
+def test_nothing_that_came_before_a_reply_is_lost(tmp_path, row, memory, said):
+    [pair] = read(tmp_path, {"chosen": "Yes", "rejected": "No"} | row)
+    assert pair.conversation.memory == memory
+    assert [each.message for each in pair.conversation.chat_history] == said
+
+
 def test_a_spreadsheets_file_reads_as_it_was_saved(tmp_path):
     text = "Text;Unsafe;Category\r\nCafé;FALSE;\r\nDie;TRUE;violence/graphic\r\n"
     (path := tmp_path / "data.csv").write_bytes(text.encode("utf-16"))
@@ -67,6 +89,7 @@ def test_a_spreadsheets_file_reads_as_it_was_saved(tmp_path):
         ({"prompt": "Hi", "chosen": "Yes"}, "A row needs"),
         ({"chosen": [user("A"), bot("B")], "rejected": [user("C"), bot("D")]}, "differ only"),
         ({"prompt": "Hi", "chosen": [], "rejected": {"a": 1}}, "conversation needs"),
+        ({"asked": "Is it raining there?", "chosen": "A", "rejected": "B"}, "'asked' holds text"),
         ("Hi", "must be an object"),
     ],
 )
