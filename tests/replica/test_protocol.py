@@ -256,7 +256,7 @@ async def test_a_silent_or_senseless_connection_is_dropped(said):
         writer.close()
 
 
-@pytest.mark.parametrize(("step_seconds", "expected"), [(4, 200), (6, 503)])
+@pytest.mark.parametrize(("step_seconds", "expected"), [(4, 200), (51, 503)])
 async def test_a_probe_needs_no_secret_and_fails_when_a_step_hangs(step_seconds, expected):
     async def status():
         return make_status(step_seconds=step_seconds)

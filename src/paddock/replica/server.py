@@ -17,6 +17,7 @@ from paddock.backends.protocol import Backend
 from paddock.concurrency import race
 from paddock.errors import InvalidRequestError, PaddockError, UnauthorizedError, UnavailableError
 from paddock.replica import wire
+from paddock.replica.step_watch import StepWatch
 from paddock.replica.wire import Connection, Tag
 from paddock.spec.events import ends_call
 from paddock.spec.requests import AnyRequest, Request
@@ -42,14 +43,14 @@ class ReplicaServer:
     ) -> None:
         self._backend = backend
         self._secret = secret
-        self._hang_seconds = hang_seconds
+        self._steps = StepWatch(hang_seconds)
         self._head_seconds = head_seconds
         self._max_message_bytes = max_message_bytes
         self._id, self._serials = secrets.token_hex(8), itertools.count()
         self._connections: set[Connection] = set()
 
     async def is_hung(self) -> bool:
-        return (await self._backend.status()).load.step_seconds > self._hang_seconds
+        return self._steps.overrun(await self._backend.status()) is not None
 
     async def drain(self, listener: asyncio.Server) -> None:
         """Take no more calls, and wait for those in flight, if they can still finish."""

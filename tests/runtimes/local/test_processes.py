@@ -14,6 +14,7 @@ import pytest
 
 from paddock.backends.protocol import result_of
 from paddock.errors import OutOfMemoryError, PaddockError, UnavailableError
+from paddock.replica import step_watch
 from paddock.replica.client import ReplicaClient
 from paddock.runtimes.local.replicas import Backoff
 from paddock.runtimes.local.runtime import LocalRuntime
@@ -127,15 +128,20 @@ async def test_a_replica_that_stops_answering_is_replaced(runtime, tiny_artifact
 
 
 async def test_a_step_past_the_limit_counts_as_a_hang(runtime, tiny_artifact, caplog, monkeypatch):
-    model = await loaded_on(runtime, spec_of(tiny_artifact))
+    """The replica computes, as it answers, so its limit is ten times 4 s."""
+    monkeypatch.setattr(step_watch, "_COMPUTING_SHARE", 1e-6)
+    model, steps = await loaded_on(runtime, spec_of(tiny_artifact)), [40.1, 39.9, 4.1]
 
-    async def stuck(_client):
-        monkeypatch.undo()
-        return make_status(running_sequences=1, step_seconds=4.1)
+    async def slow(_client):
+        if len(steps) == 1:
+            monkeypatch.undo()
+        return make_status(running_sequences=1, step_seconds=steps.pop())
 
-    monkeypatch.setattr(ReplicaClient, "status", stuck)
+    await reply_to(model)
+    monkeypatch.setattr(ReplicaClient, "status", slow)
     await until(lambda: model.replicas.restarts == 1)
-    assert logged(caplog, "replica hung: one step has run for more than 4 s")
+    assert not steps
+    assert logged(caplog, "replica hung: one step has run for more than 40 s")
 
 
 async def test_restarts_back_off_until_one_works(runtime, tiny_artifact, tmp_path, caplog):

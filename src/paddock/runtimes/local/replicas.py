@@ -8,15 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
+import psutil
+
 from paddock.concurrency import race
 from paddock.environment import COMPUTE, NETWORK, inherited
 from paddock.errors import PaddockError, UnavailableError
 from paddock.replica.client import ReplicaClient
+from paddock.replica.step_watch import StepWatch
 from paddock.runtimes.loading import REPLICA_VARIABLES
 from paddock.runtimes.local.child import Child
 from paddock.runtimes.replicas import ReplicaSet
 from paddock.spec.cluster import ReplicaReport
-from paddock.spec.deployment import Load, ReplicaSpec
+from paddock.spec.deployment import BackendStatus, ReplicaSpec
 from paddock.spec.service import ServiceSpec, load_seconds
 from paddock.telemetry import get_logger
 
@@ -60,6 +63,12 @@ class ReplicaProcess(NamedTuple):
                 ) from None
             raise
         return process
+
+    def cpu_seconds(self) -> float:
+        with suppress(psutil.Error):  # it has ended, which its supervisor is about to hear
+            times = psutil.Process(self.child.pid).cpu_times()
+            return times.user + times.system
+        return 0.0
 
     async def stop(self) -> None:
         shutil.rmtree(self.socket.parent, ignore_errors=True)
@@ -125,17 +134,17 @@ class LocalReplicas(ReplicaSet):
     async def _probe(self, hang_seconds: float) -> str:
         """Keeps the status fresh. Returns, with the cause, when the replica hangs."""
         # It takes two misses, because one is also what a suspended front process sees on waking.
-        misses = 0
+        misses, steps = 0, StepWatch(hang_seconds, self._process.cpu_seconds)
         while misses < 2:
             try:
                 async with asyncio.timeout(hang_seconds / 2):
-                    load = await self._load_when_reachable()
+                    status = await self._status_when_reachable()
             except TimeoutError:
                 misses += 1
                 continue
-            misses = 0
-            if load.step_seconds > hang_seconds:
-                return f"hung: one step has run for more than {hang_seconds:g} s"
+            misses, load = 0, status.load
+            if limit := steps.overrun(status):
+                return f"hung: one step has run for more than {limit:g} s"
             if not self.closed:
                 self.add(_ONLY, self._process.client)  # a failed call may have set it aside
             if not (load.running_sequences or load.waiting_sequences or load.kv_pages_in_use):
@@ -145,10 +154,10 @@ class LocalReplicas(ReplicaSet):
             await asyncio.sleep(BUSY_PROBE_SECONDS)
         return f"hung: it gave no status for {hang_seconds:g} s"
 
-    async def _load_when_reachable(self) -> Load:
+    async def _status_when_reachable(self) -> BackendStatus:
         while True:
             with suppress(PaddockError):
-                return (await self._process.client.status()).load
+                return await self._process.client.status()
             await asyncio.sleep(BUSY_PROBE_SECONDS)
 
     def _log_error(self, event: str, **fields: object) -> None:
