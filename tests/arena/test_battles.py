@@ -91,10 +91,10 @@ def test_each_voter_has_a_rate_limit_of_their_own():
 
 
 def test_a_battle_with_no_vote_is_deleted_in_time_and_one_with_a_vote_is_not(arena, monkeypatch):
-    monkeypatch.setattr(battles, "OPEN_SECONDS", -1)
     arena.vote_for("a")
+    monkeypatch.setattr(battles, "OPEN_SECONDS", -1)
     forgotten = arena.admin.battle("Hi")
-    arena.admin.battle("Hi")
+    arena.front.call(arena.front.platform.reconciler.chores["expiry"]())
     with pytest.raises(RouteNotFoundError, match="lasts a day"):
         arena.admin.vote(forgotten.battle_id, "left")
     assert len(list(arena.admin.battles())) == 1

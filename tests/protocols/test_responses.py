@@ -7,6 +7,7 @@ import pytest
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from paddock.db.expiry import delete_expired
 from paddock.errors import NumericalError
 from paddock.protocols.responses import store
 from paddock.spec.keys import KeyGrant
@@ -80,7 +81,7 @@ async def test_stored_responses_expire_and_a_users_oldest_make_room(platform, mo
     assert await left() == {ids[0], *ids[2:]}
     monkeypatch.setattr(store, "KEEP_SECONDS", -1)
     await kept.add("c", {"id": ids[1]}, [])
-    await kept.sweep()
+    await delete_expired(platform.db)
     assert await left() == {ids[0], *ids[2:]}
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from paddock.db import expiry
 from paddock.errors import DatabaseUnavailableError, ForbiddenError, RouteNotFoundError
 from paddock.spec.keys import Caller
 from paddock.turns import book
@@ -125,14 +126,25 @@ def test_nothing_is_stored_unless_it_is_asked_for(arena):
     assert [turn.reply_id for turn in arena.admin.turns()] == asked[::-1]
 
 
+def test_deleting_a_response_deletes_its_turn_unless_the_operator_keeps_all(arena, keeping):
+    for server, status in ((arena, 404), (keeping, 200)):
+        id, http = (
+            ask(server, "/v1/responses", {"input": "Hi"}, store=True)["id"],
+            server.front.http,
+        )
+        http.delete(f"/v1/responses/{id}").raise_for_status()
+        assert http.get(f"/turns/{id}").status_code == status
+
+
 def test_a_turn_expires(arena, monkeypatch):
     id, platform = ask(arena, store=True)["id"], arena.front.platform
     assert arena.admin.turn(id)
     later = time.time() + book.DEFAULT_DAYS * 86_400 + 1
     with monkeypatch.context() as patch:
-        patch.setattr(book, "time", type("Clock", (), {"time": lambda: later}))
+        for module in (book, expiry):
+            patch.setattr(module, "time", type("Clock", (), {"time": lambda: later}))
         assert list(arena.admin.turns()) == []
-        arena.front.call(platform.turns.sweep())
+        arena.front.call(expiry.delete_expired(platform.db))
     assert list(arena.admin.turns()) == []
 
 

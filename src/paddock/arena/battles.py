@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from paddock.arena.matchmaking import Field, draw_pairs
@@ -100,12 +99,7 @@ class Battles:
                     raise
         row.owner, row.voter = caller.user, voter.person if request.user_id else None
         row.expires = time.time() + OPEN_SECONDS
-
-        def store(session: Session) -> None:
-            session.execute(delete(BattleRow).where(BattleRow.expires < time.time()))
-            session.add(row)
-
-        await self._db.write(store)
+        await self._db.write(lambda session: session.add(row))
         return Battle(
             battle_id=row.id,
             arena=arena,

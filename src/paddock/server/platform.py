@@ -18,6 +18,7 @@ from paddock.arena.voters import Pseudonyms
 from paddock.artifacts.home import Home
 from paddock.artifacts.store import Store, open_store
 from paddock.db.database import Database
+from paddock.db.expiry import delete_expired
 from paddock.db.leases import Leases
 from paddock.db.opening import open_database
 from paddock.engine.machine import available_memory_bytes
@@ -47,10 +48,9 @@ from paddock.work.fleet_sync import FleetSync, log_crashes
 from paddock.work.reconciler import Reconciler
 from paddock.work.write_behind import WriteBehind
 
-log = get_logger(__name__)
-
-
 CLUSTER_JOBS = 256
+
+log = get_logger(__name__)
 
 
 class Platform:
@@ -79,8 +79,9 @@ class Platform:
         self.usage = UsageBook(db)
         reconciler.followers.append(self.keys.refresh)
 
-        self.responses = ResponseStore(db)
-        reconciler.chores["responses"] = self.responses.sweep
+        self.turns = TurnBook(db, settings.store_turns)
+        self.responses = ResponseStore(db, self.turns.withdraw)
+        reconciler.chores["expiry"] = lambda: delete_expired(db)
 
         self.leaderboards = Leaderboards(db, settings.eligibility)
         self.records = Records(db, [self.leaderboards.record_section])
@@ -105,9 +106,7 @@ class Platform:
         pseudonyms = Pseudonyms(db)
         self.battles = Battles(db, fleet, pseudonyms, settings, on_vote=self.refits.wake)
         self.feedback = FeedbackBook(db, fleet, pseudonyms, settings, self.canaries)
-        self.turns = TurnBook(db, settings.store_turns)
         self.eraser = Eraser(db, self.turns, pseudonyms)
-        reconciler.chores["turns"] = self.turns.sweep
         self.background.register(
             profile_task(db, fleet, deployer, settings.target_latency),
             safety_task(fleet, self.judges),

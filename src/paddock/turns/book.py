@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel, Field, ValidationError
-from sqlalchemy import Select, delete, exists, func, select
+from sqlalchemy import Select, delete, func, select
 from sqlalchemy.orm import Session
 
 from paddock.arena.feedback import about_replies
@@ -132,10 +132,11 @@ class TurnBook:
             query = query.where(TurnRow.number < asked.before)
         return await self._page(query)
 
-    async def sweep(self) -> None:
-        expired = TurnRow.expires < time.time()
-        if await self._db.read(lambda session: session.scalar(select(exists().where(expired)))):
-            await self._db.write(lambda session: session.execute(delete(TurnRow).where(expired)))
+    async def withdraw(self, reply_id: str) -> None:
+        """Its request no longer asks for it to be stored, though the operator still may."""
+        if not self.keeps_all:
+            await self.unwritten.flush()
+            await self._db.write(lambda s: s.execute(delete(TurnRow).filter_by(reply_id=reply_id)))
 
     async def _page(self, query: Select[TurnRow]) -> TurnPage:
         def read(session: Session) -> TurnPage:

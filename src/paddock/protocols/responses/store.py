@@ -1,9 +1,10 @@
 """Responses that are kept, so that their user can fetch them or go on from them."""
 
 import time
+from collections.abc import Awaitable, Callable
 
 from pydantic_core import to_json
-from sqlalchemy import delete, exists, func, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from paddock.db.database import Database
@@ -17,8 +18,9 @@ MAX_BYTES_A_USER = 1 << 30  # past this, the oldest go early
 
 
 class ResponseStore:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, withdraw_turn: Callable[[str], Awaitable[None]]) -> None:
         self._db = db
+        self._withdraw_turn = withdraw_turn  # an explicit `store` keeps a turn as well
 
     async def add(
         self, owner: str, response: Json, messages: list[Json], user: str | None = None
@@ -49,15 +51,10 @@ class ResponseStore:
         return await self._db.read(_find, owner, id, param)
 
     async def remove(self, owner: str, id: str) -> None:
+        await self.get(owner, id)  # it must be theirs
+        await self._withdraw_turn(id)
         await self._db.write(lambda session: session.delete(_find(session, owner, id)))
         await self._db.erase_deleted()
-
-    async def sweep(self) -> None:
-        expired = ResponseRow.expires < time.time()
-        if await self._db.read(lambda session: session.scalar(select(exists().where(expired)))):
-            await self._db.write(
-                lambda session: session.execute(delete(ResponseRow).where(expired))
-            )
 
 
 def _find(session: Session, owner: str, id: str, param: str | None = None) -> ResponseRow:
