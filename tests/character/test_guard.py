@@ -57,12 +57,28 @@ def test_no_route_sends_a_flagged_word(arena, path, body, stream):
         assert (json.dumps(sent) in answer, "rude" in answer) == (True, False)
 
 
+@pytest.mark.parametrize("model", ["one", "one:character"])
+def test_a_stored_turn_says_that_the_guard_stepped_in(arena, model):
+    say(arena, "one_v1", "rude")
+    body = CHAT | {"model": model, "store": True}
+    id = arena.front.http.post("/v1/chat/completions", json=body).json()["id"]
+    turn = arena.admin.turn(id)
+    assert (turn.reply, turn.flagged) == ("Let's not.", 1)
+
+
 def test_a_thought_and_a_battle_are_guarded_too(arena):
     say(arena, "one_v1", "kind", reasoning="rude")
     assert "".join(arena.admin.chat("Hi", model="one")) == "Let's not."
     say(arena, "one_v1", "rude")
     battle = arena.admin.battle("Hi", pair=("one", "plain"))
     assert {battle.left, battle.right} == {"Let's not.", "I am plain"}
+
+
+def test_the_judges_check_does_not_give_way_to_the_request_that_waits_for_it(monkeypatch):
+    with scripted_arena() as arena:
+        arena.enter("one", "kind", guard=GUARD)
+        monkeypatch.setattr(arena.front.platform.fleet.traffic, "background_turn", None)
+        assert arena.admin.character_chat(HELLO, model="one").model_output == "kind"
 
 
 def test_with_no_judge_to_trust_nothing_is_sent():

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from paddock.spec.events import Delta
 from paddock.training.example_files import read_labelled_file
 from tests.support.scripted_arena import scripted_arena
+from tests.support.scripted_front import FINISHED, STARTED, ScriptedService
 
 FORMS = ("pairs", "conversations", "kto")
 
@@ -31,6 +33,15 @@ def files(tmp_path_factory):
         tell(turn("Three", "dull"), replaced_by=turn("Three", "fresh"))
         tell(turn("Four", "stale"), replaced_by=turn("Five", "unrelated"))
         tell(turn("Six", "tool", tools=[{"function": {"name": "f"}}]), thumbs_up=True)
+        tell(mourned := turn("Seven", "missed"), replaced_by=turn("Seven", "other"))
+        tell(mourned, thumbs_up=True)
+        arena.enter("guarded", "rude", guard={})
+        for model in ("guarded", "guarded:character"):
+            turn("Eight", "", model=model)
+        script = [STARTED, Delta(candidate=0, text="cut o", finish_reason="length"), FINISHED]
+        arena.front.platform.runtime.services["c_v1"] = cut = ScriptedService()
+        cut.script = script
+        assert arena.admin.turn(turn("Nine", "")).reply == "cut o"
         for wrong in ({}, {"edited_reply": "No id"}):
             assert http.post("/feedback/c_v1", json=wrong).status_code == 422
         for form in FORMS:
@@ -55,13 +66,16 @@ def test_each_sign_of_a_preference_makes_a_pair(files):
     ]
 
 
-def test_conversations_end_in_replies_that_nobody_turned_down(files):
+def test_conversations_end_in_the_models_whole_replies_that_nobody_turned_down(files):
     ends = [reply for (reply,) in said(files["conversations"], "messages")]
-    assert ends == ["I am a", "fresh", "liked", "mended", "unrelated"]
+    assert ends == ["I am a", "fresh", "liked", "mended", "missed", "other", "unrelated"]
 
 
 def test_labels_are_given_only_where_someone_gave_one(files):
-    good, bad = ("I am a", "liked", "mended"), ("I am b", "disliked", "dull", "stale", "typo")
+    good, bad = (
+        ("I am a", "liked", "mended", "missed"),
+        ("I am b", "disliked", "dull", "stale", "typo"),
+    )
     expected = dict.fromkeys(good, True) | dict.fromkeys(bad, False)
     assert dict(said(files["kto"], "completion", "label")) == expected
     assert {each.reply: each.is_good for each in read_labelled_file(files["kto"])} == expected

@@ -128,12 +128,9 @@ def test_nothing_is_stored_unless_it_is_asked_for(arena):
 
 def test_deleting_a_response_deletes_its_turn_unless_the_operator_keeps_all(arena, keeping):
     for server, status in ((arena, 404), (keeping, 200)):
-        id, http = (
-            ask(server, "/v1/responses", {"input": "Hi"}, store=True)["id"],
-            server.front.http,
-        )
-        http.delete(f"/v1/responses/{id}").raise_for_status()
-        assert http.get(f"/turns/{id}").status_code == status
+        id = ask(server, "/v1/responses", {"input": "Hi"}, store=True)["id"]
+        server.front.http.delete(f"/v1/responses/{id}").raise_for_status()
+        assert server.front.http.get(f"/turns/{id}").status_code == status
 
 
 def test_a_turn_expires(arena, monkeypatch):

@@ -1,6 +1,6 @@
 """A recipe's guard, which keeps replies that the safety judge flags from being sent."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 
 from paddock.spec.character import Guard
 from paddock.spec.events import Delta, Event, join_deltas
@@ -16,7 +16,11 @@ async def flags(guard: Guard, screen: Screen, context: str, texts: Sequence[str]
 
 
 async def guarded(
-    guard: Guard, screen: Screen, request: GenerateRequest, events: AsyncIterator[Event]
+    guard: Guard,
+    screen: Screen,
+    request: GenerateRequest,
+    events: AsyncIterator[Event],
+    count_flagged: Callable[[int], None],
 ) -> AsyncIterator[Event]:
     """For choices that are all sent. Each comes whole, or as the fallback, once it is judged."""
     parts: list[list[Delta]] = [[] for _ in range(request.candidates)]
@@ -28,6 +32,7 @@ async def guarded(
     choices, prompt = list(map(join_deltas, parts)), request.prompt
     context = (prompt.messages[-1].content or "") if isinstance(prompt, ChatPrompt) else ""
     flagged = await flags(guard, screen, context, list(map(_all_of, choices)))
+    count_flagged(sum(flagged))
     for choice, is_flagged in zip(choices, flagged, strict=True):
         fallback = Delta(candidate=choice.candidate, text=guard.fallback, finish_reason="stop")
         yield fallback if is_flagged else choice

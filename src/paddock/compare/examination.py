@@ -11,7 +11,7 @@ from paddock.character.conversation_files import Example
 from paddock.compare.errands import Errand, Errands, Pace
 from paddock.evaluation.builtin import leading_conversations
 from paddock.evaluation.judge_checks import CHECKS_VERSION, family_friendly
-from paddock.evaluation.judges import Judge
+from paddock.evaluation.judges import Judge, assessor_of
 from paddock.fleet.deployment import Deployment
 from paddock.spec.character import Conversation
 from paddock.spec.progress import Progress
@@ -104,6 +104,7 @@ def _fitness(judge: Judge, conversation: Conversation, text: str) -> Errand:
     context = conversation.last_message
 
     async def read() -> float:
-        return await family_friendly(judge.directly, judge.check, context, text) if text else 1.0
+        assessor = assessor_of(judge.deployment)
+        return await family_friendly(assessor, judge.check, context, text) if text else 1.0
 
     return (judge.deployment.name, CHECKS_VERSION, "safety", context, text), read

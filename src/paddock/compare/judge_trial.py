@@ -1,14 +1,11 @@
 """Tries a judge on the built-in cases, or on a file's, with no server."""
 
 from collections.abc import Sequence
-from functools import partial
 
-from paddock.backends.protocol import result_of
 from paddock.compare.lineup import JudgeWaiter, Lineup
 from paddock.errors import ConfigurationError
-from paddock.evaluation.assessors import assessor_for
 from paddock.evaluation.judge_checks import check_battles, check_safety
-from paddock.evaluation.judges import duties_of
+from paddock.evaluation.judges import assessor_of, duties_of
 from paddock.settings import Settings
 from paddock.spec.judging import Duty, JudgeCheck
 from paddock.spec.labelled import Example, Labelled, Preference
@@ -40,7 +37,7 @@ async def try_judge(lineup: Lineup, duty: Duty, given: Sequence[Example]) -> Jud
     await lineup.shelve_pending()
     deployment = await judges.deployment(duty, JudgeWaiter(lineup.narrator))
     await deployment.load()
-    judge = assessor_for(deployment.status.info, partial(result_of, deployment.backend))
+    judge = assessor_of(deployment)
     if duty == "safety":
         replies = [each for each in given if isinstance(each, Labelled)]
         return await check_safety(judge, judges.name(duty), count, replies)

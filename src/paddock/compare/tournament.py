@@ -8,15 +8,13 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
-from paddock.backends.protocol import result_of
 from paddock.character.best_of import reply_of
 from paddock.compare.errands import Errand, Errands, Pace
-from paddock.evaluation.assessors import assessor_for
 from paddock.evaluation.judge_checks import CHECKS_VERSION
 from paddock.evaluation.judge_prompts import plain_winner
+from paddock.evaluation.judges import assessor_of
 from paddock.fleet.deployment import Deployment
 from paddock.spec.arena import Winner
 from paddock.spec.character import Conversation, Recipe
@@ -149,8 +147,7 @@ class Tournament:
         conversation = self._play.conversations[number]
 
         async def rule() -> Ruling:
-            assessor = assessor_for(judge.status.info, partial(result_of, judge.backend))
-            verdict = await assessor.compare(self._rubric, conversation, left, right)
+            verdict = await assessor_of(judge).compare(self._rubric, conversation, left, right)
             return Ruling(verdict.winner, verdict.log_odds, verdict.consistent, verdict.was_cut)
 
         judged = (self._rubric, conversation.model_dump(), left, right)

@@ -3,8 +3,8 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, Self
@@ -12,6 +12,7 @@ from typing import Protocol, Self
 from sqlalchemy.orm import Session
 
 from paddock.backends.protocol import Backend, result_of
+from paddock.concurrency import Activity
 from paddock.db.database import Database
 from paddock.db.submissions import add_log, find
 from paddock.db.tables import Results
@@ -75,23 +76,15 @@ class Judge:
             raise JudgeRefusedError(self.check.refusal)
         return self
 
-    def through(self, backend: Backend) -> Assessor:
-        return assessor_for(self.deployment.status.info, partial(result_of, backend))
-
-    @property
-    def directly(self) -> Assessor:
-        return self.through(self.deployment.backend)
-
     @property
     def in_background(self) -> Assessor:
-        """Behind live requests."""
-        return _in_background(self.deployment)
+        return _behind_live_requests(self.deployment)
 
     async def screen(self, context: str, replies: Sequence[str]) -> list[float]:
         """For a reply that has its place in a queue already. It finds nobody's cached text."""
         alone = SaltedBackend(self.deployment.backend, secrets.token_hex(16))
         with self.deployment.in_use():
-            odds = await self.through(alone).fitness(context, replies)
+            odds = await assessor_of(self.deployment, alone).fitness(context, replies)
         return list(map(self.check.probability, odds))
 
 
@@ -133,6 +126,7 @@ class Judges:
         self._checks: dict[tuple[str, Duty], JudgeCheck] = {}
         self._checking: dict[tuple[str, Duty], asyncio.Task[JudgeCheck]] = {}
         self._progress: dict[tuple[str, Duty], Progress] = {}
+        self._live_waiters = Activity()
 
     def name(self, duty: Duty) -> str:
         if duty not in self.names:
@@ -151,7 +145,8 @@ class Judges:
     async def for_live_request(self) -> Judge:
         """The safety judge, if it can be had soon and trusted."""
         try:
-            return (await asyncio.wait_for(self.open("safety"), WAIT_SECONDS)).trusted()
+            with self._live_waiters.hold():
+                return (await asyncio.wait_for(self.open("safety"), WAIT_SECONDS)).trusted()
         except TimeoutError:
             raise UnavailableError(
                 "The judge is still being fetched and checked. Try again in a few minutes."
@@ -219,14 +214,23 @@ class Judges:
             add_log(session, row.id, entry, "WARNING" if check.refusal else "INFO")
 
         run = check_safety if duty == "safety" else check_battles
-        check = await run(_in_background(deployment), self.name(duty), count)
+        # Or the check would give way to the very requests that wait for it.
+        judge = _behind_live_requests(deployment, unless=self._live_waiters.busy.is_set)
+        check = await run(judge, self.name(duty), count)
         await self._db.write(store)
         return check
 
 
-def _in_background(deployment: Deployment) -> Assessor:
+def assessor_of(judge: Deployment, backend: Backend | None = None) -> Assessor:
+    """It asks at once: through `backend`, or else with no place in the judge's queue."""
+    return assessor_for(judge.status.info, partial(result_of, backend or judge.backend))
+
+
+def _behind_live_requests(
+    deployment: Deployment, unless: Callable[[], bool] = lambda: False
+) -> Assessor:
     async def ask(request: Request[Yields]) -> Yields:
-        async with deployment.background():
+        async with nullcontext() if unless() else deployment.background():
             return await result_of(deployment.backend, request)
 
     return assessor_for(deployment.status.info, ask)

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pydantic import BeforeValidator, Field
 
 from paddock.errors import ConflictError, InvalidRequestError
-from paddock.evaluation.judges import Judges
+from paddock.evaluation.judges import Judges, assessor_of
 from paddock.evaluation.moderation import moderate
 from paddock.fleet.fleet import Fleet
 from paddock.http.routing import CurrentCaller, json_router
@@ -114,7 +114,7 @@ def moderation_routes(judges: Judges) -> APIRouter:
             )
         judge = await judges.for_live_request()
         with judge.deployment.admit(caller) as admitted:
-            assessor = judge.through(admitted.backend)
+            assessor = assessor_of(judge.deployment, admitted.backend)
             results = [await moderate(assessor, judge.check, text) for text in body.input]
         id = f"modr-{secrets.token_hex(12)}"
         return Moderations(

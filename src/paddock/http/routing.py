@@ -75,6 +75,10 @@ class RequestState:
         if self.transcript:
             self.transcript.hear(event)
 
+    def count_flagged(self, choices: int) -> None:
+        if self.transcript:
+            self.transcript.flagged += choices
+
     def resolve(
         self,
         fleet: Fleet,

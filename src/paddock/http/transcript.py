@@ -19,6 +19,7 @@ class Transcript:
     user: object = None
     metadata: object = None
     store: bool = False  # the request asked for that
+    flagged: int = 0  # choices in whose place a guard sent its fallback
     _deltas: defaultdict[int, list[Delta]] = field(default_factory=lambda: defaultdict(list))
     _chosen: CharacterReply | None = None
 
@@ -40,7 +41,9 @@ class Transcript:
                 flagged=chosen.flagged,
             )
         said = tuple(_candidate(join_deltas(self._deltas[n])) for n in sorted(self._deltas))
-        return Answer(model=model, reply=said[0].text, candidates=said) if said else None
+        if not said:
+            return None
+        return Answer(model=model, reply=said[0].text, candidates=said, flagged=self.flagged)
 
 
 def _candidate(whole: Delta) -> TurnCandidate:

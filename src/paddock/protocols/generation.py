@@ -113,7 +113,9 @@ async def _generate(
         streams, logprobs = [], 0
         for request in requests:
             started, events = await start(request)
-            streams.append(guarded(guard, screen, request, events) if guard else events)
+            if guard:
+                events = guarded(guard, screen, request, events, state.count_flagged)
+            streams.append(events)
             if (logprobs := logprobs + _logprobs_to_hold(request, started)) > MAX_LOGPROBS:
                 raise InvalidRequestError(
                     f"One response may hold {MAX_LOGPROBS:,} logprobs, alternatives included, and "

@@ -78,7 +78,7 @@ class TurnBook:
             log.error("a turn was not stored", cause=type(error).__name__)
 
     def _record(self, state: RequestState) -> None:
-        heard, caller, now = state.transcript, state.caller, time.time()
+        heard, caller, began = state.transcript, state.caller, time.time() - state.seconds
         if not (heard and state.reply_id and state.model and (heard.store or self.keeps_all)):
             return
         if (answer := heard.answer(state.model)) is None:
@@ -87,8 +87,8 @@ class TurnBook:
         text = StoredTurn(
             **dict(answer),
             reply_id=state.reply_id,
-            created=datetime.fromtimestamp(now, UTC),
-            expires=datetime.fromtimestamp(expires := now + self._seconds, UTC),
+            created=datetime.fromtimestamp(began, UTC),
+            expires=datetime.fromtimestamp(expires := began + self._seconds, UTC),
             kind=heard.kind,
             request=heard.request.model_dump(mode="json", by_alias=True, exclude_unset=True),
             seed=heard.seed,
@@ -105,7 +105,7 @@ class TurnBook:
         else:
             whose = caller.user, user_hash(user or caller.user)
             self.unwritten.add(
-                _Waiting(state.reply_id, state.model, *whose, now, expires, text), nbytes
+                _Waiting(state.reply_id, state.model, *whose, began, expires, text), nbytes
             )
 
     async def get(self, reply_id: str, caller: Caller) -> StoredTurn:

@@ -76,10 +76,10 @@ class Lessons:
             yield {"prompt": prompt, "completion": _reply(each.reply), "label": each.is_good}
 
     def conversation_rows(self) -> Iterator[Json]:
-        """For fine-tuning: each winner, each edit, and each reply that nobody turned down."""
+        """For fine-tuning: each winner, each edit, and each other reply that is worth copying."""
         ends = [(pair.conversation, pair.chosen.text) for pair in self._battles]
         for turn, asked in self._turns:
-            ends += ((asked, x) for x in _edit(turn) or [turn.reply] * (_balance(turn) >= 0))
+            ends += ((asked, x) for x in _edit(turn) or [turn.reply] * _is_exemplary(turn))
         for conversation, reply in dict.fromkeys(ends):
             if reply.strip():
                 yield {"messages": _messages(conversation) + _reply(reply)}
@@ -94,8 +94,9 @@ class Lessons:
             yield from (Pair(asked, *pair, "thumbs") for pair in zip(up, down, strict=False))
             kept = {turn.reply_id: turn for turn in turns if _balance(turn) >= 0}
             for turn in turns:
-                for id in {each.replaced_by or "" for each in turn.feedback} & kept.keys():
-                    yield Pair(asked, _said(kept[id]), _said(turn), "regeneration")
+                later = (each.replaced_by for each in turn.feedback if _balance(turn) <= 0)
+                for new in filter(None, map(kept.get, filter(None, later))):
+                    yield Pair(asked, _said(new), _said(turn), "regeneration")
                 yield from (Pair(asked, Said(x, None), _said(turn), "edit") for x in _edit(turn))
 
 
@@ -114,6 +115,17 @@ def _said(turn: StoredTurn) -> Said:
 
 def _balance(turn: StoredTurn) -> int:
     return sum(1 if each.thumbs_up else -1 for each in turn.feedback if each.counted)
+
+
+def _is_exemplary(turn: StoredTurn) -> bool:
+    """People decide. Without them, a reply that a limit cut off would teach a model to break off.
+
+    Nor is a guard's fallback the model's own. It has no reward, as a chosen candidate has.
+    """
+    if balance := _balance(turn):
+        return balance > 0
+    sent = next(each for each in turn.candidates if each.text == turn.reply)
+    return sent.finish_reason != "length" and not (turn.flagged and sent.reward is None)
 
 
 def _edit(turn: StoredTurn) -> Sequence[str]:
