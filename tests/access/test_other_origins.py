@@ -27,6 +27,7 @@ def test_an_allowed_origin_may_chat_and_read_errors_but_gets_no_cookies(api_key)
         assert [each.status_code for each in answers] == [200, 200, 400, 200 if api_key else 403]
         assert {each.headers["access-control-allow-origin"] for each in answers} == {APP}
         assert not any("access-control-allow-credentials" in each.headers for each in answers)
+        assert "x-reply-id" in answers[1].headers["access-control-expose-headers"]
         refused = front.http.post("/v1/chat/completions", json=CHAT, headers=other)
         assert "access-control-allow-origin" not in refused.headers
         assert api_key or refused.status_code == 403

@@ -8,7 +8,9 @@ from typer.testing import CliRunner
 
 from paddock.checkpoints.download import fetch
 from paddock.cli.main import app
+from paddock.compare.comparing import own_settings
 from paddock.errors import ConfigurationError
+from paddock.settings import Settings
 from tests.support.checkpoints import edit_weights
 from tests.support.scripted_front import KEY, saying, scripted_front
 
@@ -77,3 +79,8 @@ def test_a_judge_ranks_a_real_model_over_a_damaged_copy_and_not_an_identical_one
     ):
         code, result = compare(tmp_path / "home", rival, original, "--limit=16", "--judge", JUDGE)
         assert (code, result["best"]) == (0, best)
+
+
+def test_a_servers_settings_start_no_background_work_in_a_comparison(tmp_path):
+    own = own_settings(Settings(home=tmp_path, evaluate=True, min_family_friendly=0.6))
+    assert (own.evaluate, own.min_family_friendly) == (False, None)

@@ -38,9 +38,9 @@ class Plan:
 def own_settings(settings: Settings) -> Settings:
     """A server's database and store are left alone, even where a variable names them."""
     own = {"home": Home(settings.home).comparisons, "database_url": None, "artifact_url": None}
-    return settings.model_copy(
-        update=own | {"runtime": "local", "evaluate": False, "stress_requests": 0}
-    )
+    # Each of these would have the models do other work while they are timed.
+    quiet = {"evaluate": False, "min_family_friendly": None, "stress_requests": 0}
+    return settings.model_copy(update={**own, **quiet, "runtime": "local"})
 
 
 def with_character(

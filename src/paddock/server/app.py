@@ -55,6 +55,7 @@ def create_app(platform: Platform, api_key: str | None, limits: HttpLimits) -> F
     db, fleet, records, settings = platform.db, platform.fleet, platform.records, platform.settings
     metrics, decider = Metrics(fleet), Decider(fleet, settings.max_decisions)
     sessions = Sessions(db, platform.keys, api_key) if api_key else None
+    books = platform.usage, platform.canaries, platform.turns
     app = _DescribedApp(
         title="Paddock",
         description=DESCRIPTION,
@@ -66,15 +67,7 @@ def create_app(platform: Platform, api_key: str | None, limits: HttpLimits) -> F
         generate_unique_id_function=lambda route: route.name,
         middleware=[  # outermost first
             *_cors(settings.cors_origin),
-            Middleware(
-                Reporting,
-                [
-                    metrics.record,
-                    platform.usage.record,
-                    platform.canaries.record,
-                    platform.turns.record,
-                ],
-            ),
+            Middleware(Reporting, [metrics.record, *(each.record for each in books)]),
             Middleware(PageGate, sessions),
             Middleware(AccessGuard, api_key, platform.keys, settings.cors_origin),
             Middleware(BoundedBody, limits.max_body_bytes, limits.max_held_body_bytes),
@@ -126,7 +119,7 @@ def _cors(origins: Sequence[str]) -> list[Middleware]:
         allow_methods=["*"],
         allow_headers=["*"],
         allow_private_network=True,
-        expose_headers=["x-request-id", "request-id", "retry-after"],
+        expose_headers=["x-request-id", "request-id", "retry-after", "x-reply-id"],
     )
     return [cors] if origins else []
 
