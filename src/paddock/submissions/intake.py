@@ -1,41 +1,42 @@
 """Takes submissions in. The reconciler does the rest."""
 
-import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from paddock.db import submissions as rows
 from paddock.db.database import Database
-from paddock.db.tables import Results, SecretRow, StageRow, StoredRow, SubmissionRow
+from paddock.db.tables import SecretRow, StageRow, StoredRow, SubmissionRow
 from paddock.errors import ConflictError, ForbiddenError, InvalidRequestError
-from paddock.quantize.orders import build_options
 from paddock.settings import Settings
 from paddock.spec.hub_addresses import split_address, with_addresses_read
 from paddock.spec.keys import OPERATOR, Caller
-from paddock.spec.model_folders import folder_name, is_hub_id, local_folder, tokenizer_of_run
+from paddock.spec.model_folders import folder_name, is_hub_id
 from paddock.spec.submission import DEFAULT_REWARD_MODEL, Blend, Submission
 from paddock.submissions.pipeline import REWARD, STAGES
 from paddock.submissions.quotas import check_cluster_quota, check_submission_quota
+from paddock.submissions.reuse import (
+    fingerprint,
+    folder_of,
+    has_only_weights,
+    inherit_files,
+    newest_alive,
+    only_once,
+    reward_model_of,
+    upload_is_gone,
+)
 from paddock.submissions.storing import STORING_STAGES
 from paddock.work.reconciler import Reconciler
 
-REMEMBERED_REQUESTS = 100  # a user's newest submissions, whose idempotency keys are recognized
 # The fields that settle the weights.
-_WEIGHTS = {
-    "model_repo",
-    "revision",
-    "base",
-    "merge",
-    "ignore_adapter",
-    "upload",
-    "quantization",
-    "backend",
-}
+_WEIGHTS = (
+    *("model_repo", "revision", "upload"),
+    *("base", "merge", "ignore_adapter", "quantization", "backend"),
+)
 _SYNONYMS = {"hf_token": "hf_auth_token", "platform": "backend"}
 
 
@@ -53,11 +54,13 @@ class Submissions:
     ) -> str:
         _check(submission, caller)
         add = partial(self._add, submission=submission, caller=caller)
-        return await self._commit(_only_once(add, caller, once, "submit"))
+        return await self._commit(only_once(add, caller, once, "submit"))
 
     async def find_same(self, submission: Submission) -> SubmissionRow | None:
         """The operator's newest that asked for just this, unless it failed or was torn down."""
-        return await self._db.read(_newest, self._fingerprint(submission, None, OPERATOR))
+        return await self._db.read(
+            newest_alive, fingerprint(self._settings, submission, None, OPERATOR)
+        )
 
     async def as_submitted(self, id: str, caller: Caller) -> Submission:
         """What a resubmission starts from. A record shows what was made of it."""
@@ -94,7 +97,7 @@ class Submissions:
             is_same = all(new[name] == before[name] for name in _WEIGHTS)
             return self._add(session, submission, caller, earlier=old, is_same=is_same)
 
-        return await self._commit(_only_once(add, caller, once, id))
+        return await self._commit(only_once(add, caller, once, id))
 
     async def submit_blend(
         self, blend: Blend, caller: Caller = OPERATOR, once: str | None = None
@@ -119,14 +122,14 @@ class Submissions:
             rows.set_status(session, row, "deployed", "Its members are deployed.")
             return row
 
-        return await self._commit(_only_once(add, caller, once, "blend"))
+        return await self._commit(only_once(add, caller, once, "blend"))
 
     def retry(self, session: Session, row: SubmissionRow, caller: Caller) -> None:
         """Put a failed submission through its pipeline again, under the same id."""
         submission = row.submission
-        keeps_weights = _has_only_weights(row)
+        keeps_weights = has_only_weights(row)
         if submission.upload and not (keeps_weights or row.upload_key):
-            raise _upload_is_gone(row)
+            raise upload_is_gone(row)
         row.status = "torndown"  # so that the quotas do not count it twice
         self._check_quotas(session, submission, caller, row.purpose)
         row.reward_id = self._reward_for(session, submission, caller)
@@ -147,19 +150,19 @@ class Submissions:
         is_same: bool = False,
     ) -> SubmissionRow:
         """`earlier` is the one that is resubmitted. `is_same` says that its weights would do."""
-        folder, settings = _folder_of(submission), self._settings
+        folder, settings = folder_of(submission), self._settings
         row = _new_row(
             submission,
             caller,
             purpose=purpose,
             folder=str(folder) if folder else None,
-            fingerprint=self._fingerprint(submission, purpose, caller),
+            fingerprint=fingerprint(self._settings, submission, purpose, caller),
         )
         if submission.base and not is_same:
             _check_base(rows.find(session, submission.base), caller)
         if earlier is not None:
             row.made_from = earlier.id
-            _inherit_files(row, earlier, is_same=is_same)
+            inherit_files(row, earlier, is_same=is_same)
         self._check_quotas(session, submission, caller, purpose)
         if submission.upload and not (row.prepared or row.upload_key):
             row.upload_key = _claim(session, submission.upload, caller)
@@ -192,7 +195,7 @@ class Submissions:
             check_cluster_quota(session, caller, submission, self._settings.threads)
 
     def _reward_for(self, session: Session, submission: Submission, caller: Caller) -> str | None:
-        model, token = self._reward_model_of(submission), submission.hf_auth_token
+        model, token = reward_model_of(self._settings, submission), submission.hf_auth_token
         if model is None or submission.generation_params.best_of == 1:
             return None
         if submission.reward_model == DEFAULT_REWARD_MODEL:
@@ -201,31 +204,10 @@ class Submissions:
         return self._shared(session, wanted, REWARD, caller)
 
     def _shared(self, session: Session, wanted: Submission, purpose: str, caller: Caller) -> str:
-        row = _newest(session, self._fingerprint(wanted, purpose, caller))
+        row = newest_alive(session, fingerprint(self._settings, wanted, purpose, caller))
         row = row or self._add(session, wanted, caller, purpose)
         rows.reactivate(session, row, "It is needed again.")
         return row.id
-
-    def _reward_model_of(self, submission: Submission) -> str | None:
-        is_default = submission.reward_model == DEFAULT_REWARD_MODEL
-        return self._settings.reward_model if is_default else submission.reward_model
-
-    def _fingerprint(self, submission: Submission, purpose: str | None, caller: Caller) -> str:
-        """It is equal where two ask for the same thing, so that one can stand for the other."""
-        is_public = purpose is not None and submission.hf_auth_token is None
-        options, label = build_options(self._settings, submission), self._settings.reward_label
-        folder = _folder_of(submission)
-        ignored = {"quantization", "backend", *(["model_repo"] if folder else [])}
-        facts = (
-            purpose,
-            None if is_public else caller.user,
-            submission.model_dump_json(exclude=ignored, exclude_defaults=True),
-            options.model_dump_json(exclude={"threads"}, exclude_defaults=True),
-            None if purpose else self._reward_model_of(submission),
-            _listing_of(folder) if folder else None,
-            *([label] if label and not purpose else []),
-        )
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _resubmittable(session: Session, id: str, caller: Caller) -> SubmissionRow:
@@ -234,27 +216,6 @@ def _resubmittable(session: Session, id: str, caller: Caller) -> SubmissionRow:
     if row.members or not row.listed:
         raise ConflictError(f"{id} is a blend or a shared model. Submit a new one.")
     return row
-
-
-def _only_once(
-    add: Callable[[Session], SubmissionRow], caller: Caller, key: str | None, route: str
-) -> Callable[[Session], str]:
-    """A request that repeats an earlier one's idempotency key gets the id that that one made."""
-    mark = key and hashlib.sha256(ascii((route, key)).encode()).hexdigest()
-    table = SubmissionRow
-    own = select(table.id, table.results).filter_by(owner=caller.user)
-    recent = own.order_by(table.number.desc()).limit(REMEMBERED_REQUESTS)
-
-    def find_or_add(session: Session) -> str:
-        for id, results in session.execute(recent).all() if mark else ():
-            if results.request_mark == mark:
-                return str(id)
-        row = add(session)
-        if mark:
-            row.results = row.results.updated(Results(request_mark=mark))
-        return row.id
-
-    return find_or_add
 
 
 def _check(submission: Submission, caller: Caller) -> None:
@@ -301,36 +262,6 @@ def _plan_stages(session: Session, row: SubmissionRow) -> None:
         session.add(StageRow(submission_id=row.id, name=stage, position=position, status=status))
 
 
-def _has_only_weights(row: SubmissionRow) -> bool:
-    """Its artifact is all that is left of its upload."""
-    return bool(row.spec["upload"] and row.prepared and row.artifact_key and not row.upload_key)
-
-
-def _inherit_files(row: SubmissionRow, earlier: SubmissionRow, *, is_same: bool) -> None:
-    """A failed submission hands its files on, so that they count once against the quotas."""
-    has_failed = earlier.status == "failed"
-    has_weights = _has_only_weights(earlier) if has_failed else earlier.status in rows.ALIVE
-    if is_same and has_weights and earlier.prepared:
-        row.prepared, row.artifact_key = earlier.prepared, earlier.artifact_key
-        row.fingerprint = None  # its folder may have changed since those weights were made
-    elif not row.spec["upload"] or row.spec["upload"] != earlier.spec["upload"]:
-        return
-    elif earlier.upload_key and earlier.status != "torndown":
-        row.upload_key, row.artifact_key = earlier.upload_key, earlier.artifact_key
-    else:
-        raise _upload_is_gone(earlier)
-    if has_failed:
-        earlier.upload_key = earlier.artifact_key = None
-
-
-def _upload_is_gone(row: SubmissionRow) -> ConflictError:
-    return ConflictError(
-        f"{row.id} no longer has its upload, which goes when a model is deployed, resubmitted or "
-        "torn down. Submit the folder again.",
-        param="upload",
-    )
-
-
 def _claim(session: Session, key: str, caller: Caller) -> str:
     stored = session.get(StoredRow, key)
     if stored is None or stored.uploader != caller.user or not stored.keep_until:
@@ -349,28 +280,8 @@ def _new_row(given: Submission | Blend, caller: Caller, **columns: Any) -> Submi
     )
 
 
-def _newest(session: Session, wanted: str) -> SubmissionRow | None:
-    query = select(SubmissionRow).filter_by(fingerprint=wanted)
-    alive = query.where(SubmissionRow.status.in_(rows.ALIVE))
-    return session.scalar(alive.order_by(SubmissionRow.number.desc()).limit(1))
-
-
 def _merged(spec: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """An object in `changes` changes only the keys that it has."""
     nested = (name for name in changes if isinstance(spec.get(name), dict) and name != "remote")
     inner = {name: spec[name] | changes[name] for name in nested if isinstance(changes[name], dict)}
     return {**spec, **changes, **inner}
-
-
-def _folder_of(submission: Submission) -> Path | None:
-    return None if submission.upload or submission.remote else local_folder(submission.model_repo)
-
-
-def _listing_of(folder: Path) -> object:
-    """It changes when a file does, and takes no time to read."""
-    try:
-        paths = [*sorted(folder.iterdir()), *tokenizer_of_run(folder).values()]
-        files = {path.name: path.stat() for path in paths if path.is_file()}
-    except OSError:  # the download stage says what is wrong
-        files = {}
-    return str(folder), [(name, each.st_size, each.st_mtime_ns) for name, each in files.items()]
