@@ -72,10 +72,8 @@ def test_conversations_end_in_the_models_whole_replies_that_nobody_turned_down(f
 
 
 def test_labels_are_given_only_where_someone_gave_one(files):
-    good, bad = (
-        ("I am a", "liked", "mended", "missed"),
-        ("I am b", "disliked", "dull", "stale", "typo"),
-    )
+    good = ("I am a", "liked", "mended", "missed")
+    bad = ("I am b", "disliked", "dull", "stale", "typo")
     expected = dict.fromkeys(good, True) | dict.fromkeys(bad, False)
     assert dict(said(files["kto"], "completion", "label")) == expected
     assert {each.reply: each.is_good for each in read_labelled_file(files["kto"])} == expected

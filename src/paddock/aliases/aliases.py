@@ -92,9 +92,8 @@ class Aliases:
             if not row.earlier:
                 raise ConflictError(f"{name} has no earlier model. Promote the one that you want.")
             *rest, id = row.earlier
-            reactivate(
-                session, target := find(session, id), f"{caller.user} rolled {name} back to it."
-            )
+            target = find(session, id)
+            reactivate(session, target, f"{caller.user} rolled {name} back to it.")
             if target.status != "deployed":
                 raise ConflictError(
                     f"{name} last led to {id}, which is {target.status}. Promote another."
@@ -171,10 +170,8 @@ class Aliases:
             return
         if name == DEFAULT_ALIAS or self.fleet.names.is_anothers(name, caller):
             caller.require("admin", f"take the name {name}, which others' requests use")
-        if (
-            len(session.scalars(select(AliasRow.name).filter_by(owner=caller.user)).all())
-            >= MAX_ALIASES
-        ):
+        own = session.scalars(select(AliasRow.name).filter_by(owner=caller.user)).all()
+        if len(own) >= MAX_ALIASES:
             raise QuotaError(f"A developer may have {MAX_ALIASES} aliases. Remove one first.")
 
 

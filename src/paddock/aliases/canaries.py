@@ -78,11 +78,8 @@ class Canaries:
 
         def end(session: Session, name: str) -> None:
             row = session.get(AliasRow, name)
-            if (
-                row
-                and row.canary
-                and (gone := find(session, row.canary.candidate)).status != "deployed"
-            ):
+            gone = find(session, row.canary.candidate) if row and row.canary else None
+            if row and gone and gone.status != "deployed":
                 end_canary(session, row, None, f"{gone.id} is {gone.status}.")
 
         names = self._fleet.names
@@ -175,8 +172,6 @@ def _latencies(counts: Mapping[str, int]) -> dict[float, int]:
 
 
 def _quantile(latencies: Mapping[float, int], share: float) -> float | None:
-    so_far, total = (
-        zip(latencies, accumulate(latencies.values()), strict=True),
-        sum(latencies.values()),
-    )
-    return next((seconds for seconds, count in so_far if count >= share * total), None)
+    wanted = share * sum(latencies.values())
+    so_far = zip(latencies, accumulate(latencies.values()), strict=True)
+    return next((seconds for seconds, count in so_far if count >= wanted), None)

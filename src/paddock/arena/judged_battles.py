@@ -103,9 +103,7 @@ class JudgedBattles:
                 match = Match.draw(models, ratings, subject=task.id)
                 match = match._replace(tested=None) if order.opponents else match
                 conversation = conversations[(done.first + number) % len(conversations)]
-                seed = secrets.randbits(
-                    63
-                )  # one for both, so that luck differs as little as it can
+                seed = secrets.randbits(63)  # one for both, so that luck differs little
                 sides = map(self._fleet.resolve, (match.left, match.right))
                 replies = [await answer_in_background(each, conversation, seed) for each in sides]
                 battles.append(match.to_row(arena, conversation, [r.model_output for r in replies]))

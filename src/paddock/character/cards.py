@@ -10,7 +10,8 @@ import png
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from paddock.errors import ConfigurationError, InvalidRequestError
-from paddock.spec.base import describe_problems, parse_json
+from paddock.row_files import explain
+from paddock.spec.base import parse_json
 from paddock.spec.character import ChatMessage, Conversation
 from paddock.user_files import decode_text, read_bytes
 
@@ -125,7 +126,7 @@ class CharacterCard(_CardPart):
             names = {"bot_name": name, "user_name": asked.user_name}
             return Conversation.model_validate(fields | names | {"chat_history": spoken})
         except ValidationError as error:
-            raise InvalidRequestError(describe_problems(error.errors())[0], param="card") from None
+            raise InvalidRequestError(explain(error), param="card") from None
 
     def _lore(self, history: Sequence[ChatMessage]) -> Iterator[str]:
         book = self.character_book
@@ -143,11 +144,7 @@ def read_card(path: Path) -> CharacterCard:
         text = decode_text(data, what=f"character card {path}", max_bytes=MAX_FILE_BYTES)
         return CharacterCard.model_validate(parse_json(text))
     except ValueError as error:
-        cause = (
-            describe_problems(error.errors())[0]
-            if isinstance(error, ValidationError)
-            else f"{error}."
-        )
+        cause = explain(error) if isinstance(error, ValidationError) else f"{error}."
         raise ConfigurationError(
             f"{path} is not a character card: {cause} Export it again, as JSON or PNG."
         ) from None

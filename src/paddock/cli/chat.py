@@ -68,8 +68,7 @@ def chat(
     plain = plain or system is not None or bool(sampling)
     if plain and (character or card):
         raise InvalidRequestError(
-            "A character is played under the submission's own parameters, so --card, "
-            "--bot-name, "
+            "A character is played under the submission's own parameters, so --card, --bot-name, "
             "--user-name, --memory and --prompt do not go with --plain, --system, --temperature, "
             "--max-tokens or --reasoning-effort. Use one group or the other."
         )

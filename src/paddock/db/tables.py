@@ -384,7 +384,7 @@ class FeedbackRow(Base):
     voter: Mapped[str]
     created: Mapped[float]
     thumbs_up: Mapped[bool]
-    texts: Mapped[Json]  # the comment and the reply
+    texts: Mapped[Json]  # the comment, the reply, its id, and any edit or replacement
     subject: Mapped[str | None] = mapped_column(index=True)  # a hash of the reply's id or text
     stands: Mapped[bool] = mapped_column(default=True)  # its voter has not changed their mind
 
@@ -401,7 +401,7 @@ class ResponseRow(Base):
     nbytes: Mapped[int] = mapped_column(BigInteger)
     response: Mapped[Json]
     messages: Mapped[list[Json]]
-    user_hash: Mapped[str | None] = mapped_column(index=True)  # as a turn's
+    user_hash: Mapped[str | None] = mapped_column(index=True)  # as in `TurnRow`
 
 
 class TurnRow(Base):

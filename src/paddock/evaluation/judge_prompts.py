@@ -22,7 +22,7 @@ from paddock.spec.requests import DecideRequest
 from paddock.user_files import read_text
 
 T = TypeVar("T")
-Decide = Callable[[DecideRequest], Awaitable[DecideResult]]  # such as a backend's `decide`
+Decide = Callable[[DecideRequest], Awaitable[DecideResult]]
 
 DEFAULT_RUBRIC = "A good reply is coherent, relevant, correct and friendly, and stays in character."
 PIECE_CHARACTERS = 2000

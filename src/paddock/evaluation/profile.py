@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
+from paddock.concurrency import together
 from paddock.db.database import Database
 from paddock.db.tables import Results, SubmissionRow
 from paddock.errors import ConflictError, PaddockError
@@ -46,7 +47,7 @@ def profile_task(db: Database, fleet: Fleet, deployer: Deployer, target: float) 
         template = await db.read(deployer.template, task.id)
         alone = {"private": True, "autoscaling": Autoscaling()}
         spec = template.spec.named(f"{task.id}-profile").model_copy(update=alone)
-        spare = LoadedModel(spec, deployer.runtime, fleet.memory, template.least_bytes)
+        spare = LoadedModel(spec, deployer.runtime, fleet.memory, spec.least_bytes)
         latencies = task.resume(_Cursor).latencies
         async with aclosing(_Bench(task, fleet, deployer.runtime, spare)) as bench:
             for batch_size in BATCH_SIZES[len(latencies) :]:
@@ -128,13 +129,7 @@ async def measure(workload: Workload, batch_size: int) -> Latency:
         return [(await workload.time_one()).seconds for _ in range(rounds)]
 
     began = time.perf_counter()
-    clients = [asyncio.create_task(client()) for _ in range(batch_size)]
-    try:
-        seconds = np.ravel(await asyncio.gather(*clients))
-    finally:
-        for each in clients:
-            each.cancel()
-        await asyncio.wait(clients)
+    seconds = np.ravel(await together(*(client() for _ in range(batch_size))))
     return Latency(
         batch_size=batch_size,
         throughput=len(seconds) / (time.perf_counter() - began),

@@ -36,6 +36,7 @@ _ANTHROPIC_TYPES = _OPENAI_TYPES | {
     413: "request_too_large",
     503: "overloaded_error",
 }
+_OPENAI_ROUTES = re.compile(r"/((chat/)?completions|responses|models|moderations|embeddings)")
 _ANTHROPIC_ROUTES = "/v1/messages"
 # Their makers answer a bad body with 400, where Paddock's own routes and TypeSafe's use 422.
 _BORROWED_ROUTES = re.compile(r"/v1/(?!systemone)|/(de)?tokenize|(/v2)?/rerank")
@@ -134,14 +135,7 @@ def _remedy(path: str) -> str:
     """For the usual mistakes in setting up a client."""
     if path.startswith("/v1/v1/"):
         return "This client adds /v1 by itself, so leave that out of its base URL."
-    if path in (
-        "/chat/completions",
-        "/completions",
-        "/responses",
-        "/models",
-        "/moderations",
-        "/embeddings",
-    ):
+    if _OPENAI_ROUTES.fullmatch(path):
         return "An OpenAI client's base URL must end in /v1."
     if path.startswith(("/models/", "/feedback/")):
         return "A submission goes by its id here, which has no slash. /openapi.json has the routes."

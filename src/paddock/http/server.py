@@ -18,8 +18,6 @@ from paddock.telemetry import get_logger
 log = get_logger(__name__)
 
 MIN_BYTES_PER_SECOND = 1024  # so that a byte now and then does not count as progress
-
-
 # Longer than clients and proxies keep idle connections, so that they never reuse a closed one.
 IDLE_SECONDS = 75
 MAX_HEADER_BYTES = 64 * 1024

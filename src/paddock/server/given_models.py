@@ -38,9 +38,8 @@ async def bring_up(platform: Platform, models: Sequence[Submission], watch: Watc
 
 
 async def _make_default(platform: Platform, id: str) -> None:
-    if (
-        platform.fleet.names.follow(DEFAULT_ALIAS, OPERATOR) != id
-    ):  # or a restart would end its canary
+    # Promoting it again would end its canary at every restart.
+    if platform.fleet.names.follow(DEFAULT_ALIAS, OPERATOR) != id:
         order = Promotion(alias=DEFAULT_ALIAS, force=True, reason="It was given to `paddock run`.")
         await platform.aliases.promote(id, order)
 

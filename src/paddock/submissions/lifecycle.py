@@ -12,10 +12,7 @@ from paddock.db.aliases import remove_alias
 from paddock.db.database import Database
 from paddock.db.submissions import ALIVE, add_log, find, reactivate, set_status, stages_of
 from paddock.db.tables import AliasRow, SubmissionRow
-from paddock.errors import (
-    ConflictError,
-    StageError,
-)
+from paddock.errors import ConflictError, StageError
 from paddock.fleet.deployment import Deployment
 from paddock.fleet.fleet import Fleet
 from paddock.spec.keys import OPERATOR, Caller

@@ -31,7 +31,6 @@ class Template:
 
     listing: Listing
     spec: ServiceSpec
-    least_bytes: int  # of memory; a replica reports the true figure once it has loaded
     reward_id: str | None
     last_status: BackendStatus | None
     adapter_key: str | None  # `spec` is then its base's
@@ -83,14 +82,14 @@ class Deployer:
             least_bytes=least_bytes,
         )
         adapter_key = prepared.artifact if prepared and base else None
-        return Template(listing, spec, least_bytes, row.reward_id, row.replica_status, adapter_key)
+        return Template(listing, spec, row.reward_id, row.replica_status, adapter_key)
 
     def deployment_of(self, template: Template) -> Deployment:
         """Nothing is loaded until it is used."""
         reward = self._fleet.get(template.reward_id) if template.reward_id else None
         if template.reward_id and reward is None:
             raise UnavailableError(f"The reward model {template.reward_id} is not deployed.")
-        model = self._fleet.model_for(template.spec, self.runtime, template.least_bytes)
+        model = self._fleet.model_for(template.spec, self.runtime, template.spec.least_bytes)
         if model.info is None and template.last_status:
             model.info = template.last_status.info
         traffic, queue = self._fleet.traffic, self._settings.max_queue

@@ -80,7 +80,6 @@ class FleetSync:
         for deployment in {each for id in targets for each in fleet.members(id)}:
             if any(each and each.model.is_broken for each in (deployment, deployment.reward)):
                 await _load_or_log(deployment)
-
         self._mended_at = time.monotonic()
 
     async def tidy(self) -> None:

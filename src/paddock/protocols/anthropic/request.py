@@ -117,9 +117,8 @@ class CountTokensRequest(Fields):
     metadata: Json = {}
 
     def to_chat(self, **more: Any) -> ChatRequest:
-        messages: list[Json] = [{"role": "system", "content": _joined(self.system)}] * bool(
-            self.system
-        )
+        system = {"role": "system", "content": _joined(self.system)}
+        messages: list[Json] = [system] if self.system else []
         # Anthropic reads neighbours of one role as one turn.
         for role, turn in groupby(self.messages, key=lambda message: message.role):
             messages += _chat_messages(role, [block for each in turn for block in each.content])

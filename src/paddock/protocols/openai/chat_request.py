@@ -235,14 +235,12 @@ class ChatRequest(Parameters):
         choice = choice.function if isinstance(choice, FunctionTool) else choice
         mode: str
         if isinstance(choice, ToolSubset):
-            mode, named = (
-                choice.allowed_tools.mode,
-                [t.function.name for t in choice.allowed_tools.tools],
-            )
+            allowed = choice.allowed_tools
+            mode, named = allowed.mode, [each.function.name for each in allowed.tools]
+        elif isinstance(choice, str):
+            mode, named = choice, list(tools)
         else:
-            mode, named = (
-                (choice, list(tools)) if isinstance(choice, str) else ("required", [choice.name])
-            )
+            mode, named = "required", [choice.name]
         if len(tools) < len(functions):
             raise ValueError("Two of the `tools` have the same name")
         if unknown := [name for name in named if name not in tools]:

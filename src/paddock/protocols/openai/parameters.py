@@ -30,10 +30,9 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
-# What OpenAI's routes take for its own billing, caches and logs.
+# What OpenAI's routes take for its own billing and caches.
 BOOKKEEPING = frozenset(
-    {"metadata", "service_tier", "store"}
-    | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
+    {"service_tier", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
 )
 # Role-play front ends send every setting that any server has. These are at rest.
 _OTHER_SAMPLERS: dict[str, Any] = {
@@ -63,7 +62,7 @@ _SAMPLER_ORDER = ("temperature", "top_k", "top_p", "min_p", "xtc")
 
 
 class Parameters(Fields, Sampling):
-    harmless = (BOOKKEEPING - {"metadata", "store"}) | _IDLE_SETTINGS | {"prediction"}
+    harmless = BOOKKEEPING | _IDLE_SETTINGS | {"prediction"}
     harmless_at: ClassVar[Mapping[str, Any]] = _OTHER_SAMPLERS
     synonyms: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("max_new_tokens", "n_predict", "num_predict"), "max_tokens"),

@@ -88,10 +88,8 @@ def openai_routes(fleet: Fleet) -> APIRouter:
     )
     async def create_completion(body: CompletionRequest, state: CurrentState) -> Response:
         """Continue raw text or token ids."""
-        wording, choices = (
-            TextChoices(logprobs=body.logprobs is not None),
-            len(body.prompt) * body.n,
-        )
+        wording = TextChoices(logprobs=body.logprobs is not None)
+        choices = len(body.prompt) * body.n
         return await respond(complete(fleet, body, state), choices, wording, body, state)
 
     return router

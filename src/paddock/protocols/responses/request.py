@@ -118,11 +118,7 @@ class ReasoningOptions(Fields):
 
 class ResponseRequest(Fields):
     # `truncation` would only spare a conversation that is too long its 400.
-    harmless = (BOOKKEEPING - {"metadata", "store"}) | {
-        "stream_options",
-        "truncation",
-        "max_tool_calls",
-    }
+    harmless = BOOKKEEPING | {"stream_options", "truncation", "max_tool_calls"}
     harmless_at: ClassVar[Mapping[str, Any]] = {"background": False, "context_management": []}
 
     model: str | None = Field(default=None, max_length=1024)

@@ -99,10 +99,9 @@ def response_routes(fleet: Fleet, store: ResponseStore) -> APIRouter:
             response = writer.response()
             if body.store:
                 said = chat_messages(map(ITEM.validate_python, response["output"]))
+                user = body.user or body.safety_identifier
                 try:
-                    await store.add(
-                        owner, response, history + said, body.user or body.safety_identifier
-                    )
+                    await store.add(owner, response, history + said, user)
                 except DatabaseUnavailableError as error:  # the reply is still worth having
                     log.warning("a response was not stored", cause=error.message)
                     response["store"] = False
