@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel, Field, ValidationError
-from sqlalchemy import Select, delete, exists, func, select
+from sqlalchemy import Select, delete, func, select
 from sqlalchemy.orm import Session
 
 from paddock.arena.feedback import about_replies
@@ -78,7 +78,7 @@ class TurnBook:
             log.error("a turn was not stored", cause=type(error).__name__)
 
     def _record(self, state: RequestState) -> None:
-        heard, caller, now = state.transcript, state.caller, time.time()
+        heard, caller, began = state.transcript, state.caller, time.time() - state.seconds
         if not (heard and state.reply_id and state.model and (heard.store or self.keeps_all)):
             return
         if (answer := heard.answer(state.model)) is None:
@@ -87,8 +87,8 @@ class TurnBook:
         text = StoredTurn(
             **dict(answer),
             reply_id=state.reply_id,
-            created=datetime.fromtimestamp(now, UTC),
-            expires=datetime.fromtimestamp(expires := now + self._seconds, UTC),
+            created=datetime.fromtimestamp(began, UTC),
+            expires=datetime.fromtimestamp(expires := began + self._seconds, UTC),
             kind=heard.kind,
             request=heard.request.model_dump(mode="json", by_alias=True, exclude_unset=True),
             seed=heard.seed,
@@ -105,7 +105,7 @@ class TurnBook:
         else:
             whose = caller.user, user_hash(user or caller.user)
             self.unwritten.add(
-                _Waiting(state.reply_id, state.model, *whose, now, expires, text), nbytes
+                _Waiting(state.reply_id, state.model, *whose, began, expires, text), nbytes
             )
 
     async def get(self, reply_id: str, caller: Caller) -> StoredTurn:
@@ -132,10 +132,11 @@ class TurnBook:
             query = query.where(TurnRow.number < asked.before)
         return await self._page(query)
 
-    async def sweep(self) -> None:
-        expired = TurnRow.expires < time.time()
-        if await self._db.read(lambda session: session.scalar(select(exists().where(expired)))):
-            await self._db.write(lambda session: session.execute(delete(TurnRow).where(expired)))
+    async def withdraw(self, reply_id: str) -> None:
+        """Its request no longer asks for it to be stored, though the operator still may."""
+        if not self.keeps_all:
+            await self.unwritten.flush()
+            await self._db.write(lambda s: s.execute(delete(TurnRow).filter_by(reply_id=reply_id)))
 
     async def _page(self, query: Select[TurnRow]) -> TurnPage:
         def read(session: Session) -> TurnPage:
