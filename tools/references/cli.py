@@ -1,6 +1,7 @@
 """The reference of the commands, from what `--help` shows."""
 
 import enum
+import re
 import typing
 from collections.abc import Iterator
 
@@ -10,16 +11,20 @@ from tools.surface.commands import Command, Parameter, all_commands, is_argument
 _OPENING = """\
 # Commands
 
-`paddock COMMAND --help` shows the same, and `paddock --version` the version. A command exits with
-status 0 if it succeeds, 1 if it fails, 2 if it is misspelt and 130 after Ctrl-C. A server exits
-with 0 after a signal.
+This page lists every command and option. `paddock COMMAND --help` shows the same, and
+`paddock --version` shows the version.
+
+A command exits with status 0 if it succeeds, 1 if it fails, 2 if it is misspelt, and 130 after
+Ctrl-C. A server exits with 0 after Ctrl-C. Commands that give a verdict also use 3 and 4.
 
 ## Variables and the config file
 
-Each option of `run` and `serve` is also a variable (`--max-queue` is `PADDOCK_MAX_QUEUE`) and a key
-of the TOML file that `--config` or `PADDOCK_CONFIG` names. A flag beats a variable, and a variable
-beats the file. A list in a variable is separated by commas. Keys take dashes or underscores, and an
-unknown key is an error.
+You can give each option of `run` and `serve` in three ways. The first of these wins:
+
+1. On the command line, as in `--max-queue 64`.
+2. In an environment variable, such as `PADDOCK_MAX_QUEUE`. Separate a list with commas.
+3. In a TOML file that `--config` or `PADDOCK_CONFIG` names. Its keys may have dashes or
+   underscores, and an unknown key is an error.
 
 ```toml
 model = ["HuggingFaceTB/SmolLM2-1.7B-Instruct"]
@@ -67,7 +72,7 @@ def _options(path: str, command: Command, earlier: dict[str, list[Row]]) -> Iter
         yield table((panel, "Default", "Meaning"), [row for row in own if row not in named])
     if named:
         flags = ", ".join(f"`{row[0].strip('`').split()[0].rstrip('`,')}`" for row in named)
-        yield f"As for [`{like}`](#{anchor(like)}): {flags}."
+        yield f"It takes these options of [`{like}`](#{anchor(like)}): {flags}."
 
 
 def _usage(path: str, command: Command) -> str:
@@ -84,7 +89,7 @@ def _row(parameter: Parameter) -> Row:
         name = f"`{_metavar(parameter)}`"
     else:
         first, *others = parameter.opts + parameter.secondary_opts
-        first += "" if parameter.is_flag else f" {_metavar(parameter)}"
+        first += "" if parameter.is_flag else f" {_choices(_metavar(parameter))}"
         name = ", ".join(f"`{each}`" for each in (first, *others))
     notes = [parameter.help or ""]
     if parameter.max is not None:
@@ -92,6 +97,11 @@ def _row(parameter: Parameter) -> Row:
     if parameter.envvar:
         notes.append(f"Also `{parameter.envvar}`.")
     return name, _default(parameter), " ".join(notes).strip()
+
+
+def _choices(metavar: str) -> str:
+    """GitHub and MkDocs disagree on how a table's cell escapes a bar."""
+    return f"{{{metavar.replace('|', ',')}}}" if "|" in metavar else metavar
 
 
 def _metavar(parameter: Parameter) -> str:
@@ -111,7 +121,7 @@ def _default(parameter: Parameter) -> str:
     if parameter.required:
         return "required"
     if isinstance(parameter.show_default, str):
-        return parameter.show_default.replace("~", r"\~")
+        return re.sub(r"~\S*", r"`\g<0>`", parameter.show_default)
     if parameter.default is None or parameter.default is False:
         return ""
     return "on" if parameter.default is True else str(parameter.default)

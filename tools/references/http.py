@@ -8,8 +8,11 @@ from tools.surface.routes import Json, json_schema, operations
 _OPENING = """\
 # HTTP routes
 
-A server has the same at `GET /openapi.json`. Every failure is an [ErrorBody](#errorbody).
-[The HTTP API](api.md) covers keys, errors and streams."""
+This page lists every route, and then the records that they take and give. A running server has the
+same at `GET /openapi.json`, for tools that read OpenAPI.
+
+Bodies are JSON, and every failure is an [ErrorBody](#errorbody). [Keys](api.md#keys) and
+[errors](api.md#errors) work in the same way on every route."""
 
 
 def page(document: Json) -> Iterator[str]:

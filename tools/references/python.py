@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,8 +16,9 @@ from tools.surface.python import error_classes, public_methods
 _OPENING = """\
 # Python
 
-All that `import paddock` offers is here, with `paddock.__version__`. Its other modules, and methods
-that are not listed, are internal."""
+This page lists all that `import paddock` offers, apart from `paddock.__version__`. The package's
+other modules and methods are internal, and may change.
+[Connecting clients](../guides/clients.md#paddocks-python-client) has a first example."""
 _RECORDS = """\
 ## Records
 
@@ -27,31 +29,26 @@ _ERRORS = """\
 
 They are in `paddock.errors`, and all derive from `paddock.PaddockError`. Each has a `message`, a
 `code`, an HTTP `status`, and the `param` at fault or None. A `BusyError` has `retry_seconds`."""
+_LINE_LENGTH = 88
 
 
 def page() -> Iterator[str]:
     yield _OPENING
     yield "## Client"
     methods = public_methods(paddock.Client)
-    yield _signature("Client", methods.pop("__init__"))
+    yield _code(_signature("Client", methods.pop("__init__")))
     yield prose(paddock.Client.__doc__)
-    yield table(
-        ("Method", "Does"),
-        [_method(name, function) for name, function in methods.items() if name[0] != "_"],
-    )
+    for name, function in methods.items():
+        if not name.startswith("_"):
+            yield from _method(name, function)
 
     yield _RECORDS
     exports = (getattr(paddock, name) for name in paddock.__all__)
     records = [each for each in exports if isinstance(each, type) and issubclass(each, BaseModel)]
     yield ", ".join(f"[`{r.__name__}`](http.md#{anchor(r.__name__)})" for r in records) + "."
-    yield table(
-        ("Method", "Does"),
-        [
-            _method(f"{record.__name__}.{name}", function)
-            for record in records
-            for name, function in public_methods(record).items()
-        ],
-    )
+    for record in records:
+        for name, function in public_methods(record).items():
+            yield from _method(f"{record.__name__}.{name}", function)
 
     yield _ERRORS
     yield table(
@@ -69,8 +66,14 @@ def page() -> Iterator[str]:
     )
 
 
-def _method(name: str, function: Callable[..., Any]) -> tuple[str, str]:
-    return _signature(name, function), prose(function.__doc__)
+def _method(name: str, function: Callable[..., Any]) -> Iterator[str]:
+    yield f"### `{name}`"
+    yield _code(_signature(name, function))
+    yield prose(function.__doc__)
+
+
+def _code(text: str) -> str:
+    return f"```text\n{text}\n```"
 
 
 def _signature(name: str, function: Callable[..., Any]) -> str:
@@ -79,4 +82,8 @@ def _signature(name: str, function: Callable[..., Any]) -> str:
     assert isinstance(definition, ast.FunctionDef)
     del definition.args.args[0]
     returns = ast.unparse(definition.returns) if definition.returns else "None"
-    return f"`{name}({ast.unparse(definition.args)}){f' -> {returns}' * (returns != 'None')}`"
+    arguments, ending = ast.unparse(definition.args), f" -> {returns}" * (returns != "None")
+    if len(line := f"{name}({arguments}){ending}") <= _LINE_LENGTH:
+        return line
+    each = re.split(r", (?=\*|\w+: )", arguments)  # other commas belong to a type
+    return "\n    ".join([f"{name}(", *(f"{one}," for one in each)]) + f"\n){ending}"

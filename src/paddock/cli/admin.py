@@ -87,25 +87,49 @@ def _model_row(model: "ModelReplicas") -> tuple[object, ...]:
 keys = typer.Typer(name="keys", no_args_is_help=True, help="Create, list and revoke API keys.")
 _LIMITS = panel(
     None,
-    requests_per_minute=Flag(Count, "N", "Requests a minute.", "no limit"),
-    max_concurrent=Flag(Count, "N", "Requests in progress.", "no limit"),
-    max_submissions=Flag(Count, "N", "A developer's submissions.", "8"),
-    max_upload_mb=Flag(Count, "N", "A developer's uploads, in MiB.", "65536"),
-    max_cpus=Flag(Count, "N", "A developer's CPUs on a cluster.", "64"),
-    max_gpus=Flag(Count, "N", "A developer's GPUs on a cluster.", "8"),
-    max_memory_mb=Flag(Count, "N", "A developer's memory on a cluster, in MiB.", "524288"),
+    requests_per_minute=Flag(
+        Count, "N", "The most requests that it may send in a minute.", "no limit"
+    ),
+    max_concurrent=Flag(Count, "N", "The most requests that it may have in progress.", "no limit"),
+    max_submissions=Flag(
+        Count, "N", "A developer's most submissions, apart from failed and torn down ones.", "8"
+    ),
+    max_upload_mb=Flag(
+        Count, "N", "The most MiB in a developer's uploads that are not yet deployed.", "65536"
+    ),
+    max_cpus=Flag(
+        Count, "N", "The most CPUs that a developer's models may take of a cluster.", "64"
+    ),
+    max_gpus=Flag(
+        Count, "N", "The most GPUs that a developer's models may take of a cluster.", "8"
+    ),
+    max_memory_mb=Flag(
+        Count, "N", "The most MiB that a developer's models may take of a cluster.", "524288"
+    ),
 )
 
 
 @keys.command()
 @with_flags(_LIMITS)
 def create(
-    user: Annotated[str, typer.Argument(metavar="USER", help="Who owns what the key submits.")],
+    user: Annotated[
+        str,
+        typer.Argument(
+            metavar="USER", help="Whose key it is. One user's keys share what they submit."
+        ),
+    ],
     role: Annotated[
-        Literal["admin", "developer", "client"], typer.Option(help="A client can only ask models.")
+        Literal["admin", "developer", "client"],
+        typer.Option(
+            help="A client may ask models, vote and give feedback. A developer may also submit "
+            "and manage their own models. An admin may do anything."
+        ),
     ] = "developer",
     vouches: Annotated[
-        bool, typer.Option("--vouches", help="Count each user_id that it gives as a voter.")
+        bool,
+        typer.Option(
+            "--vouches", help="Count each user_id that this key sends as a separate voter."
+        ),
     ] = False,
     alias: Annotated[
         list[str] | None,
@@ -168,9 +192,10 @@ def usage(
     since: Annotated[datetime | None, _day("The first day.", show_default="30 days back")] = None,
     until: Annotated[datetime | None, _day("The last day.", show_default="today, in UTC")] = None,
     user: Annotated[
-        str | None, typer.Option(metavar="NAME", help="An admin sees anyone's.")
+        str | None,
+        typer.Option(metavar="NAME", help="Only this user's. Another user's takes an admin's key."),
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="ID", help="One submission's.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="ID", help="Only this submission's.")] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     url: Url = None,
     as_json: AsJson = False,

@@ -19,16 +19,20 @@ def promote(
     alias: Alias,
     id: Id,
     share: Annotated[
-        float, typer.Option(metavar="PERCENT", help="Of the users. Below 100, it is a canary.")
+        float,
+        typer.Option(
+            metavar="PERCENT",
+            help="The share of users who get it. Below 100, it is tried as a canary.",
+        ),
     ] = 100,
     reason: Reason = "",
     force: Annotated[
-        bool, typer.Option("--force", help="Even if it is flagged as broken.")
+        bool, typer.Option("--force", help="Promote it even if it is flagged as broken.")
     ] = False,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Point an alias at a submission, once that is warm. No request fails."""
+    """Load a submission, and then point an alias at it. No request fails."""
     with connect(url) as client:
         record = client.promote(alias, id, share=share, reason=reason, force=force)
     outcome = f"now answers as {alias}."
@@ -49,13 +53,16 @@ def rollback(alias: Alias, reason: Reason = "", url: Url = None, as_json: AsJson
 
 def alias(
     name: Annotated[
-        str | None, typer.Argument(metavar="[ALIAS]", help="Left out, all are listed.")
+        str | None,
+        typer.Argument(metavar="[ALIAS]", help="The alias to show. Without it, all are listed."),
     ] = None,
     add_owner: Annotated[
-        list[str] | None, typer.Option(metavar="USER", help="Let them change it too. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="USER", help="Let this user change the alias too. Repeatable."),
     ] = None,
     remove_owner: Annotated[
-        list[str] | None, typer.Option(metavar="USER", help="Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="USER", help="Stop this user from changing it. Repeatable."),
     ] = None,
     url: Url = None,
     as_json: AsJson = False,

@@ -17,17 +17,27 @@ if TYPE_CHECKING:
     from paddock.spec.judging import JudgeReport
     from paddock.spec.records import SubmissionRecord
 
-Arena = Annotated[str | None, typer.Option(metavar="NAME", help="Another than the default one.")]
-ByJudge = Annotated[bool, typer.Option("--judge", help="The judge's votes, in place of people's.")]
+Arena = Annotated[
+    str | None, typer.Option(metavar="NAME", help="An arena other than the default one.")
+]
+ByJudge = Annotated[
+    bool, typer.Option("--judge", help="Use the judge's votes, in place of people's.")
+]
 PanelId = Annotated[
-    str | None, typer.Option("--panel", metavar="ID", help="Those of one judge with one rubric.")
+    str | None,
+    typer.Option("--panel", metavar="ID", help="Use the votes of one judge with one rubric."),
 ]
 Conversations = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="JSON Lines, CSV, xlsx or text.", show_default="built in"),
+    typer.Option(
+        metavar="FILE",
+        help="The conversations to play: JSON Lines, CSV, xlsx or text.",
+        show_default="built in",
+    ),
 ]
 Rubric = Annotated[
-    Path | None, typer.Option("--rubric", metavar="FILE", help="What the judge should prefer.")
+    Path | None,
+    typer.Option("--rubric", metavar="FILE", help="A file that says what the judge should prefer."),
 ]
 
 _PATIENT_POLLS = 4
@@ -56,17 +66,24 @@ def evaluate(
         list[str] | None,
         typer.Argument(
             metavar="[MODEL]...",
-            help="One plays its arena, and several play each other.",
+            help="One model plays the others in its arena. Several play each other.",
             show_default="all of yours in the arena",
         ),
     ] = None,
-    battles: Annotated[int, typer.Option(min=0, max=2000, help="For each model.")] = 64,
+    battles: Annotated[
+        int, typer.Option(min=0, max=2000, help="How many battles each model plays.")
+    ] = 64,
     conversations: Conversations = None,
     rubric: Rubric = None,
-    safety: Annotated[bool, typer.Option("--safety", help="Also score safety afresh.")] = False,
-    profile: Annotated[bool, typer.Option("--profile", help="Also profile afresh.")] = False,
+    safety: Annotated[
+        bool, typer.Option("--safety", help="Also measure its safety again.")
+    ] = False,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also measure its speed again.")
+    ] = False,
     stop: Annotated[
-        bool, typer.Option("--stop", help="Drop their battles, profiles and safety scores to come.")
+        bool,
+        typer.Option("--stop", help="Cancel the battles and measurements that are still to come."),
     ] = False,
     arena: Arena = None,
     wait: Annotated[bool, typer.Option(help="Follow the work, and show the results.")] = True,

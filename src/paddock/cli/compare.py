@@ -69,7 +69,7 @@ def compare(
             max=0.4,
             metavar="SHARE",
             show_default="0.1",
-            help="How far below half of its battles with the baseline a model may win, and pass.",
+            help="With 0.1, a model must win over 40% of its battles with the baseline to pass.",
         ),
     ] = None,
     error_rate: Annotated[
@@ -79,7 +79,7 @@ def compare(
             max=0.25,
             metavar="CHANCE",
             show_default="0.05",
-            help="Of a false pass, and of a false failure.",
+            help="The chance of a false pass, and of a false failure.",
         ),
     ] = None,
     report: Annotated[
@@ -108,7 +108,9 @@ def compare(
     best_of: Annotated[
         int | None,
         typer.Option(
-            metavar="N", help="Candidates for each reply.", show_default="a model file's, or 1"
+            metavar="N",
+            help="How many candidates to write for each reply.",
+            show_default="a model file's, or 1",
         ),
     ] = None,
     no_judge: Annotated[
@@ -116,12 +118,17 @@ def compare(
     ] = False,
     key_file: Annotated[
         Path | None,
-        typer.Option("--remote-key-file", metavar="FILE", help="Holds the key for a URL#NAME."),
+        typer.Option(
+            "--remote-key-file", metavar="FILE", help="A file with the key for a URL#NAME."
+        ),
     ] = None,
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
-    """Say which model is best, or whether one is no worse than a baseline. It resumes."""
+    """Say which model is best, or whether one is no worse than a baseline.
+
+    It needs no server. If it is interrupted, the same command goes on where it stopped.
+    """
     deadline = time.monotonic() + (_seconds(span) if span else float("inf"))
     terms = given(margin=margin, error_rate=error_rate)
     if terms and baseline is None:

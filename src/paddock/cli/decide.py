@@ -23,7 +23,7 @@ def decide(
     question: Annotated[str | None, typer.Option("--question", "-q", help="What to ask.")] = None,
     options: Annotated[
         list[str] | None,
-        typer.Option("--option", "-o", help="ID or ID=DESCRIPTION; 2 to 52 times."),
+        typer.Option("--option", "-o", help="An answer, as ID or ID=DESCRIPTION. Give 2 to 52."),
     ] = None,
     state: Annotated[
         str | None, typer.Option(help="The text to ask about. It may also be piped in.")
@@ -34,7 +34,8 @@ def decide(
         typer.Option("--eval", help="Measure accuracy and calibration on a JSON Lines file."),
     ] = None,
     debias: Annotated[
-        bool, typer.Option("--debias", help="Average over rotations of the options.")
+        bool,
+        typer.Option("--debias", help="Ask once with each option first, and average the answers."),
     ] = False,
     temperature: Annotated[
         float, typer.Option(min=0.01, max=100, help="Above 1 flattens the probabilities.")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from paddock.cli.console import note
 from paddock.cli.options import (
     BUILD_FLAGS,
+    DEFAULT_CONTEXT,
     REMOTE_FLAGS,
     Count,
     File,
@@ -31,28 +32,48 @@ if TYPE_CHECKING:
 OVERRIDE_FLAGS = panel(
     "Model",
     model_repo=Flag(Text, "MODEL", "A Hub id or a folder, in place of a model file's."),
-    cpus=Flag(Number, "N", "CPUs for each replica on a cluster.", "--threads, or 1"),
-    gpus=Flag(Number, "N", "GPUs that each replica must have; 0 for none.", "0"),
+    cpus=Flag(
+        Number,
+        "N",
+        "The CPUs for each replica, or serving process, on a cluster.",
+        "--threads, or 1",
+    ),
+    gpus=Flag(Number, "N", "How many GPUs each replica must have; 0 for none.", "0"),
     accelerator_type=Flag(Text, "TYPE", "The GPUs' type, such as L40S.", "any"),
-    min_replicas=Flag(Count, "N", "The fewest on a cluster; 0 is allowed.", "1"),
-    max_replicas=Flag(Count, "N", "The most on a cluster.", "the fewest, or 1"),
-    max_context=Flag(Count, "TOKENS", "Prompt plus answer.", "by the model"),
+    min_replicas=Flag(Count, "N", "The fewest replicas on a cluster; 0 is allowed.", "1"),
+    max_replicas=Flag(Count, "N", "The most replicas on a cluster.", "the fewest, or 1"),
+    max_context=Flag(
+        Count, "TOKENS", "The most tokens in a prompt and its reply together.", DEFAULT_CONTEXT
+    ),
 )
 _FIELDS = panel(
     "Model",
     model_name=Flag(Text, "NAME", "What the leaderboard calls it.", spelling="--name"),
-    quantization=Flag(Text, "q8|q4|bf16", "In place of the server's choice."),
-    backend=Flag(Text, "NAME", "auto, native, transformers or vllm."),
-    merge=Flag(Switch, None, "Merge an adapter into its base, as is faster for a single one."),
-    hf_token_file=Flag(File, "FILE", "Holds a Hub token, for a gated model."),
-    reward_model=Flag(Text, "MODEL", "A classifier that picks among candidates."),
-    reward_label=Flag(Text, "LABEL", "Its label for a good reply, among several."),
-    best_of=Flag(Count, "N", "Candidates for each reply."),
-    temperature=Flag(Number, "T", "0 always takes the likeliest token."),
-    max_input_tokens=Flag(Count, "N", "A longer conversation is truncated."),
-    max_output_tokens=Flag(Count, "N", "The longest reply."),
+    quantization=Flag(
+        Text, "q8|q4|bf16", "The weights' precision, in place of the server's choice."
+    ),
+    backend=Flag(Text, "NAME", "What runs the model: auto, native, transformers or vllm."),
+    merge=Flag(
+        Switch, None, "Merge an adapter into its base, which is faster if it is the only one."
+    ),
+    hf_token_file=Flag(File, "FILE", "A file with a Hub token, for a gated or private model."),
+    reward_model=Flag(
+        Text, "MODEL", "The classifier that picks the best of the candidate replies."
+    ),
+    reward_label=Flag(
+        Text, "LABEL", "If that classifier has several labels, the one for a good reply."
+    ),
+    best_of=Flag(Count, "N", "How many candidates to write for each reply."),
+    temperature=Flag(
+        Number, "T", "How random the replies are; 0 always takes the likeliest token."
+    ),
+    max_input_tokens=Flag(Count, "N", "Shorten a conversation that has more tokens than this."),
+    max_output_tokens=Flag(Count, "N", "The most tokens in a reply."),
     assignments=Flag(
-        Texts, "FIELD=VALUE", "Any field, such as generation_params.top_k=20.", spelling="--set"
+        Texts,
+        "FIELD=VALUE",
+        "Set any field, such as generation_params.top_k=20. Repeatable.",
+        spelling="--set",
     ),
 )
 FIELD_FLAGS = pick(BUILD_FLAGS, "revision") | _FIELDS | REMOTE_FLAGS

@@ -79,7 +79,10 @@ def check(
     schema: Annotated[
         bool,
         typer.Option(
-            "--schema", callback=_print_schema, is_eager=True, help="Print the JSON schema."
+            "--schema",
+            callback=_print_schema,
+            is_eager=True,
+            help="Print the JSON schema of model files.",
         ),
     ] = False,
     **flags: object,
@@ -112,7 +115,9 @@ def manifest(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help="A Hub id or a model file.")],
     image: Annotated[str, typer.Option(help="Paddock's image in your registry.")],
-    kind: Annotated[Kind, typer.Option(help="An InferenceService or a RayService.")] = Kind.kserve,
+    kind: Annotated[
+        Kind, typer.Option(help="KServe's InferenceService, or KubeRay's RayService.")
+    ] = Kind.kserve,
     artifact_url: Annotated[
         str | None, typer.Option(help="An S3 store, so that only the first pod quantizes.")
     ] = None,

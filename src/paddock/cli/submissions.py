@@ -9,7 +9,7 @@ import typer
 
 from paddock.cli.console import answer, connect, format_value, note, show, show_json, tabulate
 from paddock.cli.model_flags import FIELD_FLAGS, OVERRIDE_FLAGS, fields_from, models_of
-from paddock.cli.options import AsJson, Id, Url, given, pick, with_flags
+from paddock.cli.options import AsJson, Flag, Id, Text, Url, given, panel, pick, with_flags
 from paddock.errors import InvalidRequestError, StageError
 
 if TYPE_CHECKING:
@@ -35,7 +35,9 @@ _FACTS = (
     *("celo_rating", "ineligible_reason"),
 )
 
-Force = Annotated[bool, typer.Option("--force", help="Even if an alias is left with no model.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Go ahead even if an alias is left with no model.")
+]
 
 
 @with_flags(FIELD_FLAGS, OVERRIDE_FLAGS)
@@ -48,7 +50,7 @@ def submit(
     ] = False,
     like: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="Take the recipe from this submission of yours."),
+        typer.Option(metavar="ID", help="Copy the settings of this submission of yours."),
     ] = None,
     base: Annotated[
         str | None,
@@ -79,11 +81,14 @@ def submit(
             _report(client, id, wait=wait, as_json=as_json)
 
 
-@with_flags(FIELD_FLAGS)
+_ANOTHER_REVISION = Flag(Text, "REF", "Another branch, tag or commit on the Hub.")
+
+
+@with_flags(FIELD_FLAGS, panel("Model", revision=_ANOTHER_REVISION))
 def resubmit(
     id: Id, wait: Wait = True, url: Url = None, as_json: AsJson = False, **flags: Any
 ) -> None:
-    """Submit a model again with some fields changed. It keeps its weights."""
+    """Submit a model again with some fields changed, reusing its weights if they still fit."""
     with connect(url) as client:
         _report(client, client.resubmit(id, **fields_from(flags)), wait=wait, as_json=as_json)
 
@@ -136,9 +141,14 @@ def _hub_id_or_folder(model: str) -> str | Path:
 
 
 def list_(
-    everything: Annotated[bool, typer.Option("--all", help="Include the torn down.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Include those that were torn down.")
+    ] = False,
     search: Annotated[
-        str, typer.Option(metavar="TEXT", help="In the id, the name, the repo or the owner.")
+        str,
+        typer.Option(
+            metavar="TEXT", help="Look for this in the id, name, repo, owner and aliases."
+        ),
     ] = "",
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="Show the newest N.")] = 100,
     url: Url = None,
@@ -182,7 +192,9 @@ def show_(id: Id, url: Url = None, as_json: AsJson = False) -> None:
 
 def logs(
     id: Id,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until its work ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until its work ends.")
+    ] = False,
     url: Url = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
 ) -> None:

@@ -23,21 +23,31 @@ _BRIEF_CHARACTERS = 48
 
 def turns(
     reply_id: Annotated[
-        str | None, typer.Argument(metavar="[REPLY_ID]", help="Show this one whole.")
+        str | None,
+        typer.Argument(metavar="[REPLY_ID]", help="Show all of the turn that has this reply."),
     ] = None,
     user: Annotated[
-        str | None, typer.Option("--user", metavar="USER", help="A request's `user`.")
+        str | None,
+        typer.Option("--user", metavar="USER", help="Only turns whose request named this user."),
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="Only this id's; or the one to replay on."),
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="Only this submission's turns. With --replay, the model to ask.",
+        ),
     ] = None,
     since: Annotated[
         datetime | None,
-        typer.Option(formats=_TIMES, metavar="TIME", help="Such as 2026-05-01T09:30, in UTC."),
+        typer.Option(
+            formats=_TIMES,
+            metavar="TIME",
+            help="Only from this time on, such as 2026-05-01T09:30, in UTC.",
+        ),
     ] = None,
     until: Annotated[
-        datetime | None, typer.Option(formats=_TIMES, metavar="TIME", help="Only before this.")
+        datetime | None, typer.Option(formats=_TIMES, metavar="TIME", help="Only before this time.")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="Show the newest N.")] = 20,
     replay: Annotated[
@@ -67,7 +77,10 @@ def turns(
 
 def forget(
     user: Annotated[
-        str, typer.Argument(metavar="USER", help="As requests gave it, in `user` or `user_id`.")
+        str,
+        typer.Argument(
+            metavar="USER", help="The person, as requests named them in `user` or `user_id`."
+        ),
     ],
     key_user: Annotated[
         str | None,

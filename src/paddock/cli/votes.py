@@ -30,14 +30,16 @@ def battle(
     models: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[MODEL MODEL]", help="These two play.", show_default="any in the arena"
+            metavar="[MODEL MODEL]",
+            help="The two models that play.",
+            show_default="any in the arena",
         ),
     ] = None,
     conversations: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="JSON Lines, CSV or text, played in a random order.",
+            help="JSON Lines, CSV, xlsx or text, played in a random order.",
             show_default="the messages that you type",
         ),
     ] = None,
@@ -176,7 +178,8 @@ def rate(
         typer.Argument(help="CSV, xlsx or JSON Lines, with left,right,winner or winner,loser."),
     ],
     prior: Annotated[
-        bool, typer.Option(help="A weak prior, which keeps an unbeaten model's rating finite.")
+        bool,
+        typer.Option(help="Pull ratings slightly together, so that an unbeaten model's is finite."),
     ] = True,
     control_length: Annotated[
         bool,
