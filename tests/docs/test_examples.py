@@ -24,6 +24,7 @@ QUICK = (
     "reference/protocols",
     "reference/api",
     "guides/chat",
+    "guides/clients",
     "guides/decisions",
     "guides/structured-output",
     "guides/thinking",
@@ -74,9 +75,15 @@ def url(smol_artifact, tiny_checkpoint, tmp_path_factory):
             yield server.url
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in QUICK)])
+@pytest.mark.parametrize("page", [f"docs/{name}.md" for name in QUICK])
 def test_a_page_that_only_asks(page, url):
     run_examples(page, url, NOT_RUN + NOT_QUICK, {})
+
+
+def test_the_readme(url):
+    """Its session is from the tutorial, which has a test of its own."""
+    of_the_tutorial = (*NOT_QUICK, "paddock chat --model", "paddock promote")
+    run_examples("README.md", url, NOT_RUN + of_the_tutorial, {})
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +96,7 @@ def placeholders(url):
 
 
 @pytest.mark.verify
-@pytest.mark.parametrize("page", [*(f"docs/{name}.md" for name in LONG), "README.md"])
+@pytest.mark.parametrize("page", [f"docs/{name}.md" for name in LONG])
 def test_a_page_that_submits_or_judges(page, url, placeholders):
     run_examples(page, url, NOT_RUN, placeholders)
 

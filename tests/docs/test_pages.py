@@ -27,6 +27,8 @@ COMMANDS = all_commands()
 OTHER_PROGRAMS_FLAGS = {"--build-arg"}
 OUR_CODE = ("src/**/*.py", "benchmarks/**/*.py", "tests/conftest.py", "tests/releases/freeze.py")
 
+MANUAL = {page.removeprefix("docs/") for page in PAGES if page.startswith("docs/")}
+
 each_page = pytest.mark.parametrize("page", PAGES)
 
 
@@ -52,9 +54,32 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_leads_to_every_page():
-    linked = {link.attrGet("href") for link in manual.inline("README.md", "link_open")}
-    assert {page for page in PAGES if page.startswith("docs/")} <= linked
+def test_the_readme_leads_to_the_index_which_leads_to_every_page():
+    assert {"docs/index.md", "docs/tutorial.md"} <= set(links_of("README.md"))
+    assert MANUAL - {"index.md"} <= set(links_of("docs/index.md"))
+
+
+def test_the_sites_navigation_has_every_page_once():
+    listed = re.findall(r"(?m) (\S+\.md)$", (ROOT / "mkdocs.yml").read_text())
+    assert sorted(listed) == sorted(MANUAL)
+
+
+@pytest.mark.parametrize("page", sorted(MANUAL))
+def test_the_manual_links_to_no_file_that_its_site_would_lack(page):
+    docs = ROOT / "docs"
+    targets = (((docs / page).parent / link).resolve() for link in links_of(f"docs/{page}"))
+    assert [each for each in targets if not each.is_relative_to(docs.resolve())] == []
+
+
+def test_the_readmes_session_is_from_the_tutorial():
+    """Which test_tutorial.py runs."""
+    [session] = [each for each in manual.blocks("README.md") if each.language == "console"]
+    tutorial = (ROOT / "docs/tutorial.md").read_text().splitlines()
+    assert [line for line in session.text.splitlines() if line not in tutorial] == []
+
+
+def links_of(page):
+    return [link.attrGet("href") for link in manual.inline(page, "link_open")]
 
 
 @each_page
