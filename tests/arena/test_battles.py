@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -239,3 +240,14 @@ def test_a_person_votes_in_the_terminal(tmp_path):
 
         assert "You cast 1 vote." in arena.command("battle", typed="Hi\na\nUnvoted\n").stderr
         assert list(arena.admin.battles())[-1].conversation.chat_history[0].message == "Hi"
+
+
+def test_an_export_writes_through_a_link_and_into_a_pipe(arena, tmp_path):
+    arena.vote_for("a")
+    (link := tmp_path / "link").symlink_to(file := tmp_path / "file")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        for out in (link, pipe):
+            arena.command("export", "--out", out)
+        assert (link.is_symlink(), pipe.is_fifo()) == (True, True)
+        assert reader.read() == file.read_text() == arena.command("export").stdout

@@ -64,6 +64,7 @@ def test_a_stored_turn_says_that_the_guard_stepped_in(arena, model):
     id = arena.front.http.post("/v1/chat/completions", json=body).json()["id"]
     turn = arena.admin.turn(id)
     assert (turn.reply, turn.flagged) == ("Let's not.", 1)
+    assert "the guard dropped: 1" in arena.command("turns", id).stdout
 
 
 def test_a_thought_and_a_battle_are_guarded_too(arena):

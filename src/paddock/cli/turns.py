@@ -135,6 +135,8 @@ def _whole(turn: "StoredTurn") -> Iterator[str]:
 
 def _said(said: "Answer") -> Iterator[str]:
     yield _under("Reply" if said.is_whole else "Reply, which was stopped", said.reply)
+    if said.flagged:
+        yield f"\nCandidates that the guard dropped: {said.flagged}"
     for number, each in enumerate(said.candidates if said.candidates[1:] else (), start=1):
         reward = "" if each.reward is None else f", reward {each.reward:.3f}"
         yield _under(f"Candidate {number}{reward}", each.text)

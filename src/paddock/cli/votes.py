@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import random
 import sys
 import textwrap
@@ -127,7 +128,7 @@ def export(
     from paddock.arena.export import write_csv
     from paddock.turns.export import Lessons
 
-    form = form or ("pairs" if out and out.suffix in (".jsonl", ".json") else "csv")
+    form = form or ("pairs" if out and out.suffix.lower() in (".jsonl", ".json") else "csv")
     with connect(url) as client, _output(out) as file:
         battles = client.battles(arena, source="judge" if by_judge else "people", panel=panel)
         if form == "csv":
@@ -148,15 +149,26 @@ def _output(path: Path | None) -> Iterator[TextIO]:
     if path is None:
         yield _StandardOutput()
         return
-    unfinished = path.parent / f"{path.name}.partial"
+    # The mark is how a spreadsheet knows that a CSV file is UTF-8.
+    encoding = "utf-8-sig" if path.suffix.lower() == ".csv" else "utf-8"
     try:
-        # The mark is how a spreadsheet knows that a CSV file is UTF-8.
-        encoding = "utf-8-sig" if path.suffix == ".csv" else "utf-8"
-        with unfinished.open("w", encoding=encoding, newline="") as file:
+        with _replacing(path) as target, target.open("w", encoding=encoding, newline="") as file:
             yield file
-        unfinished.replace(path)
     except OSError as error:
         raise ConfigurationError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Where to write. A link stays a link, and a pipe or a device is written to as it is."""
+    if path.exists() and not path.is_file():
+        yield path
+        return
+    path = Path(os.path.realpath(path))
+    unfinished = path.with_name(f"{path.name}.partial")
+    try:
+        yield unfinished
+        unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
 
