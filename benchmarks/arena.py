@@ -1,4 +1,4 @@
-"""Times a refit of many votes, and votes cast while it runs. See docs/guides/arena.md."""
+"""Times a refit of many votes, and votes cast while it runs. See docs/explanations/ratings.md."""
 
 import argparse
 import asyncio

@@ -1,4 +1,4 @@
-"""Simulates the gate on candidates whose true scores are known. See docs/guides/gate.md."""
+"""Simulates the gate on candidates whose true scores are known. See docs/explanations/sequential-tests.md."""
 
 import argparse
 

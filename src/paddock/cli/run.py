@@ -37,7 +37,7 @@ def run(
         list[str] | None,
         typer.Argument(
             metavar="MODEL",
-            help="Hub ids, folders or model files. The first is the default model.",
+            help="Hub ids, folders or model files. The first chat model is the default.",
             show_default=False,
         ),
     ] = None,
