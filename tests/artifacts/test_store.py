@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -13,6 +14,7 @@ from botocore.retries.standard import ExponentialBackoff
 from paddock.artifacts.bucket import PART_ATTEMPTS, Bucket
 from paddock.artifacts.index import INDEX_FILE
 from paddock.artifacts.store import open_store
+from paddock.environment import forget_secrets
 from paddock.errors import (
     ArtifactError,
     ConfigurationError,
@@ -143,6 +145,21 @@ def test_a_damaged_cache_is_fetched_again_and_a_damaged_object_is_named(s3, fold
 
 
 @slow
+def test_a_cached_folder_does_not_wait_for_anothers_download(s3, folder):
+    s3.put("cached", folder)
+    s3.put("coming", folder)
+    expected, found = s3.fetch("cached"), []
+    with ThreadPoolExecutor(1) as other_replica:
+
+        def meanwhile(_):
+            if not found:
+                found.append(other_replica.submit(s3.fetch, "cached").result(20))
+
+        s3.fetch("coming", meanwhile)
+    assert found == [expected]
+
+
+@slow
 def test_clearing_spares_young_uploads_and_other_peoples_objects(s3, folder):
     with pytest.raises(KeyboardInterrupt):
         s3.put("key", folder, interrupt_midway)
@@ -209,6 +226,21 @@ def test_a_policy_for_the_prefix_alone_is_enough(aws, on_aws, folder):
 
 
 @slow
+def test_a_replica_whose_base_was_cached_gets_an_adapter_after_it_drops_its_secrets(
+    aws, s3, on_aws, folder, monkeypatch
+):
+    s3.put("base", folder)
+    s3.put("adapter", folder)
+    s3.fetch("base")
+    on_aws.fetch("base")
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    forget_secrets(but="")
+    aws.only_prefix = "artifacts/"
+    assert not on_aws.has("absent")  # which S3 answers with a denial
+    assert contents(on_aws.fetch("adapter")) == FILES
+
+
+@slow
 def test_a_part_that_fails_is_moved_again_alone(aws, on_aws, folder):
     aws.timeouts = aws.cuts = 6
     on_aws.put("key", folder)
@@ -258,7 +290,8 @@ def test_a_profile_reaches_every_call(aws_home, s3_server, folder, monkeypatch, 
     write_profile(aws_home, **options)
     monkeypatch.setenv("AWS_PROFILE", "models")
     url = s3_server.new_url().partition("?")[0]
-    assert Bucket(url)._connect().meta.endpoint_url == s3_server.endpoint  # before any request
+    endpoints = {client.meta.endpoint_url for client in Bucket(url)._connect().values()}
+    assert endpoints == {s3_server.endpoint}  # before any request
     store = open_store(url, aws_home / "cache")
     store.put("key", folder)
     store.clear_partial()

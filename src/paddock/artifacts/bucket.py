@@ -159,16 +159,17 @@ class Bucket:
     @contextmanager
     def _s3(self, config: Config = _CONFIG) -> Iterator[Any]:
         try:
-            self._clients[config] = client = self._clients.get(config) or self._connect(config)
-            yield client
+            self._clients = clients = self._clients or self._connect()
+            yield clients[config]
         except exceptions.ClientError as error:
             if (code := error.response["Error"].get("Code")) in _ABSENT:
                 raise self._absence() from error
             if code in _BROKEN_OFF or _status(error) not in (400, 401, 403):
                 raise self._outage(error) from error
+            if code in _DENIED:
+                raise DeniedError(self._refusal(error)) from error
             self._clients = {}  # the next call looks for credentials afresh
-            kind = DeniedError if code in _DENIED else ConfigurationError
-            raise kind(self._refusal(error)) from error
+            raise ConfigurationError(self._refusal(error)) from error
         except RetriesExceededError as error:
             raise self._outage(error.last_exception) from error
         except (*_OUTAGES, S3DownloadFailedError) as error:
@@ -177,11 +178,15 @@ class Bucket:
             self._clients = {}
             raise ConfigurationError(self._refusal(error)) from error
 
-    def _connect(self, config: Config = _CONFIG) -> Any:
+    def _connect(self) -> dict[Config, Any]:
+        """Both clients at once, since a replica drops its secret variables once it has loaded."""
         session = botocore.session.Session()
         region = self._region or session.get_config_variable("region") or "us-east-1"
         try:
-            return session.create_client("s3", region, endpoint_url=self._endpoint, config=config)
+            return {
+                each: session.create_client("s3", region, endpoint_url=self._endpoint, config=each)
+                for each in (_CONFIG, _TRANSFER_CONFIG)
+            }
         except ValueError:  # its text quotes the endpoint, which may hold a secret
             raise ConfigurationError(
                 f"The endpoint or the region of the artifact store {self.place} is not valid. "

@@ -71,11 +71,12 @@ class S3Store:
             with suppress(DamagedObjectError):
                 return self._cache.fetch(key)
             raise
-        self._cache.prepare()
-        with FileLock(self._cache.root / ".download.lock"):  # a node's replicas download it once
-            if not self._is_cached(key, index):
-                self._download(key, index, progress)
-                return self._cache.path(key)
+        if not self._is_cached(key, index):  # a cached one does not wait for another's download
+            self._cache.prepare()
+            with FileLock(self._cache.root / ".download.lock"):
+                if not self._is_cached(key, index):  # a node's replicas download it once
+                    self._download(key, index, progress)
+                    return self._cache.path(key)
         try:
             return self._cache.fetch(key)
         except DamagedObjectError:
