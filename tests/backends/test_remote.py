@@ -14,6 +14,7 @@ from paddock.backends.remote.client import Timeouts
 from paddock.errors import BusyError, ConfigurationError, InvalidRequestError, UnavailableError
 from paddock.spec.character import GenerationParams
 from paddock.spec.deployment import EngineOptions, RemoteModel, ReplicaSpec
+from paddock.spec.events import join_deltas
 from paddock.spec.requests import CharacterPrompt, ChatPrompt, DecideRequest
 from tests.support.backends import reply_to
 
@@ -245,9 +246,46 @@ async def test_tool_calls_pass_both_ways(server, capable):
     assert [(call.id, call.name) for call in calls] == [("call_2", "tide"), (None, None)]
     assert json.loads("".join(call.arguments for call in calls)) == {"at": 6}
     assert reply.finish_reason() == "tool_calls"
-    assert sent["tool_choice"] == "required"
+    assert (sent["tool_choice"], sent["parallel_tool_calls"]) == ("required", False)
     assert [tool["function"] for tool in sent["tools"]] == [{"name": "tide"}]
     assert sent["messages"][0]["tool_calls"][0]["function"] == {"name": "tide", "arguments": "{}"}
+
+
+def piece(arguments, name=None, **more):
+    return said(
+        delta={"tool_calls": [{"function": {"name": name, "arguments": arguments}, **more}]}
+    )
+
+
+TWO_CALLS = {
+    "no index": [piece("{}", "tide", id="a"), piece('{"at"', "wind", id="b"), piece(": 6}")],
+    "no id": [piece("{}", "tide", id="", index=0), piece('{"at": 6}', "wind", id="", index=1)],
+    "interleaved, from 1, with names again": [
+        piece("{", "tide", id="a", index=1),
+        piece('{"at": 6}', "wind", id="b", index=2),
+        piece("}", "tide", id="a", index=1),
+    ],
+}
+
+
+@pytest.mark.parametrize("pieces", TWO_CALLS.values(), ids=TWO_CALLS)
+async def test_calls_stay_apart_however_the_server_marks_and_ends_them(server, capable, pieces):
+    server.script = [[*pieces, said("", "stop")]]
+    prompt = ChatPrompt(messages=CHAT.messages, tools=[{"name": "tide"}, {"name": "wind"}])
+    reply = join_deltas((await reply_to(capable, prompt)).deltas)
+    calls = [(call.index, call.name, json.loads(call.arguments)) for call in reply.tool_calls]
+    assert calls == [(0, "tide", {}), (1, "wind", {"at": 6})]
+    assert len({call.id for call in reply.tool_calls if call.id}) == 2
+    assert reply.finish_reason == "tool_calls"
+
+
+async def test_a_server_that_fails_on_tools_is_served_without_them(server):
+    server.script = [[said("A", "stop")], [listing(A=1)], (500, {}, "tools require --jinja")]
+    backend = connect(server)
+    assert (await reply_to(backend, CHAT)).text() == "A"
+    with pytest.raises(InvalidRequestError, match="tools"):
+        await reply_to(backend, ChatPrompt(messages=CHAT.messages, tools=[{"name": "tide"}]))
+    await backend.close()
 
 
 async def test_vllm_is_sent_nothing_past_its_limits(server):
@@ -257,6 +295,7 @@ async def test_vllm_is_sent_nothing_past_its_limits(server):
         server.script = [[said("One, two. Three"), said("", "stop")]]
         reply = await reply_to(backend, CHAT, stop=("a", "b", "c", "d", "."))
         assert (reply.text(), "stop" in server.bodies[-1]) == ("One, two", False)
+        assert reply.deltas[-1].stop_string == "."
         with pytest.raises(InvalidRequestError, match="takes 1,024"):
             await reply_to(backend, CHAT, sampling={"logit_bias": dict.fromkeys(range(1025), 1)})
     finally:

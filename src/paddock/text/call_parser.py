@@ -74,5 +74,8 @@ class CallParser:
         heads = self._syntax.later_heads if self.calls else self._syntax.first_heads
         self._arguments = self._syntax.arguments[heads[head]].parser()
         self.calls += 1
-        call_id = f"call_{secrets.token_hex(12)}"
-        return ToolCallDelta(index=self.calls - 1, id=call_id, name=heads[head])
+        return ToolCallDelta(index=self.calls - 1, id=new_call_id(), name=heads[head])
+
+
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"

@@ -11,9 +11,10 @@ from urllib.parse import urlsplit
 from paddock.backends.devices import MB
 from paddock.backends.limits import cannot_answer
 from paddock.backends.remote.bodies import Call, write_call
+from paddock.backends.remote.candidate import RemoteCandidate
 from paddock.backends.remote.client import ApiClient, Fanout, Timeouts, candidate_seed
 from paddock.backends.remote.decisions import RemoteDecisions
-from paddock.backends.remote.replies import Choice, Chunk, Usage
+from paddock.backends.remote.replies import Chunk, Usage
 from paddock.backends.remote.survey import ServerTraits, survey
 from paddock.engine.cache.budget import DEFAULT_CONTEXT
 from paddock.errors import ConfigurationError, InvalidRequestError
@@ -31,12 +32,8 @@ from paddock.spec.events import (
     Event,
     Finished,
     FinishReason,
-    TokenLogprob,
-    ToolCallDelta,
 )
 from paddock.spec.requests import ClassifyRequest, DecideRequest, GenerateRequest, Request
-from paddock.text.stops import StopScanner, StopStrings
-from paddock.text.thought_parser import MarkerParser, Split
 
 _PROCESS_BYTES = 100 * MB
 _FINISH_REASONS: dict[str, FinishReason] = {
@@ -116,28 +113,22 @@ class RemoteBackend:
     ) -> AsyncGenerator[Delta, None]:
         seed = request.sampling.seed
         body = call.body if seed is None else {**call.body, "seed": candidate_seed(seed, index)}
-        candidate, usage, has_finished = (
-            RemoteCandidate(index, call, request.top_logprobs),
-            None,
-            False,
-        )
+        candidate = RemoteCandidate(index, call, request.top_logprobs)
+        usage, has_finished = None, False
         async with aclosing(self._client.stream(call.path, body, Chunk)) as chunks:
             async for chunk in chunks:
                 usage = chunk.usage or usage
-                if chunk.choices and not has_finished:
-                    choice = chunk.choices[0]
-                    delta = candidate.read(choice, self._finish_reason(choice.finish_reason))
-                    has_finished = delta.finish_reason is not None
-                    if candidate.has_hit_stop:
-                        yield delta
-                        break  # hanging up stops the server
-                    if delta.finish_reason == "stop" and (
-                        demand := call.unmet_demand(
-                            "".join(candidate.answer), made_calls=candidate.made_calls
-                        )
-                    ):
-                        raise self._client.fault(f"was asked for {demand}, and sent plain text")
+                if has_finished or not chunk.choices:
+                    continue
+                choice = chunk.choices[0]
+                delta = candidate.read(choice, self._finish_reason(choice.finish_reason))
+                has_finished = delta.finish_reason is not None
+                if candidate.has_hit_stop:
                     yield delta
+                    break  # hanging up stops the server
+                if delta.finish_reason == "stop" and (demand := call.unmet_demand(candidate.text)):
+                    raise self._client.fault(f"was asked for {demand}, and sent plain text")
+                yield delta
         if not has_finished:
             raise self._client.fault("ended its answer without finishing it")
         counts[index] = candidate.usage(usage)
@@ -204,75 +195,3 @@ def _describe(remote: RemoteModel, server: ServerTraits, options: EngineOptions)
         ),
         warnings=tuple(warnings),
     )
-
-
-class RemoteCandidate:
-    """One candidate's chunks, as a thought, text, logprobs and tool calls.
-
-    A server may send the thought in a field of its own, or leave it in the text.
-    """
-
-    def __init__(self, index: int, call: Call, top_logprobs: int | None) -> None:
-        self.answer: list[str] = []
-        self.made_calls = False
-        self._index, self._call, self._top_logprobs = index, call, top_logprobs
-        self._parser = MarkerParser(call.reply_start) if call.reply_start else None
-        self._stops = StopScanner(StopStrings(call.own_stops))
-        self._held_logprobs: list[TokenLogprob] = []
-        self._chunks = self._thought_chunks = 0
-        self._has_answer = False
-
-    @property
-    def has_hit_stop(self) -> bool:
-        return self._stops.matched is not None
-
-    def read(self, choice: Choice, reason: FinishReason | None) -> Delta:
-        thought, text = choice.delta.thought, choice.text or choice.delta.content
-        calls = tuple(
-            ToolCallDelta(index=call.index, id=call.id, **dict(call.function))
-            for call in choice.delta.tool_calls
-        )
-        self._chunks += bool(thought or text or calls)
-        is_text_over = bool(reason or calls)
-        if thought and not self._has_answer:
-            self._parser = None
-        if self._parser:
-            fed = self._parser.feed(text)
-            rest = self._parser.flush(is_cut=reason == "length") if is_text_over else Split()
-            thought, text = thought + fed.thought + rest.thought, fed.answer + rest.answer
-        self._thought_chunks += bool(thought)
-        if self._thought_chunks and not self._has_answer:
-            text = text.lstrip()
-        self._has_answer |= bool(text or calls)
-        text = self._stops.feed(text) + (self._stops.flush() if is_text_over else "")
-        if self.has_hit_stop:
-            calls, reason = (), "stop"
-        self.answer.append(text)
-        self.made_calls |= bool(calls)
-        return Delta(
-            candidate=self._index,
-            reasoning=thought,
-            text=text,
-            logprobs=self._logprobs(choice, is_due=bool(text or calls or reason)),
-            tool_calls=calls,
-            finish_reason=reason,
-        )
-
-    def usage(self, reported: Usage | None) -> tuple[Usage, int]:
-        """With its reasoning tokens. Where the server gives no count, a chunk is one token."""
-        usage = reported or Usage(
-            prompt_tokens=self._call.started.prompt_tokens, completion_tokens=self._chunks
-        )
-        thought = usage.completion_tokens_details.reasoning_tokens or self._thought_chunks
-        return usage, min(thought, usage.completion_tokens)
-
-    def _logprobs(self, choice: Choice, *, is_due: bool) -> tuple[TokenLogprob, ...]:
-        """They wait with their text, which may turn out to be a marker or a stop string."""
-        if self._top_logprobs is not None:
-            self._held_logprobs += choice.logprobs.records(self._top_logprobs)
-        if (self._thought_chunks and not self._has_answer) or self.has_hit_stop:
-            self._held_logprobs.clear()
-        if not is_due:
-            return ()
-        logprobs, self._held_logprobs = self._held_logprobs, []
-        return tuple(logprobs)

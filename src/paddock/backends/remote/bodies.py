@@ -40,10 +40,8 @@ class Call:
     reply_start: ReplyStart | None  # None for raw text, which is returned as it is written
     own_stops: tuple[str, ...]  # the server would refuse so many, or find them in the thought
 
-    def unmet_demand(self, text: str, *, made_calls: bool) -> str | None:
-        """What a reply that ended by itself should have been, if it is not."""
-        if made_calls:
-            return None
+    def unmet_demand(self, text: str) -> str | None:
+        """What a reply that ended by itself with no call should have been, if it is not."""
         if self.body.get("tool_choice") == "required":
             return "a tool call"
         try:
@@ -189,7 +187,7 @@ def _chat(request: GenerateRequest, prompt: ChatPrompt, server: ServerTraits) ->
     if prompt.tools:
         # Not every server can force a tool by name.
         body["tool_choice"] = "required" if prompt.forced_tool else prompt.tool_choice
-        body["parallel_tool_calls"] = prompt.parallel_tool_calls
+        body["parallel_tool_calls"] = prompt.parallel_tool_calls and not prompt.forced_tool
         body["tools"] = [
             {"type": "function", "function": tool.model_dump(exclude_none=True)}
             for tool in prompt.tools

@@ -195,7 +195,10 @@ async def survey(client: ApiClient, model: str) -> ServerTraits:
             top_logprobs = count
             break
     shaped = {"response_format": schema_format(_SCHEMA), "temperature": 0, length_key: 64}
-    tooled = await attempt(CHAT, messages=_HELLO, tools=_TOOLS, **{length_key: 16})
+    has_tools = False
+    with suppress(UnavailableError):  # llama.cpp without --jinja answers 500
+        tooled = await attempt(CHAT, messages=_HELLO, tools=_TOOLS, **{length_key: 16})
+        has_tools = _has_read_more(tooled, chat)
     has_schemas = _is_only_answer(await attempt(CHAT, messages=_HELLO, **shaped))
     thinking = RemoteThinking(dialect)
     if isinstance(chat, Answer):
@@ -213,7 +216,7 @@ async def survey(client: ApiClient, model: str) -> ServerTraits:
         top_logprobs=top_logprobs,
         has_completions=isinstance(completion, Answer),
         has_schemas=has_schemas,
-        has_tools=_has_read_more(tooled, chat),
+        has_tools=has_tools,
         counts_tokens=working[0].usage is not None,
         thinking=thinking,
         takes_salt=takes_salt,
