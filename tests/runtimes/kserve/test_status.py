@@ -2,7 +2,7 @@
 
 import pytest
 
-from paddock.runtimes.kserve.status import failure, snag
+from paddock.runtimes.kserve.status import failure, new_restarts, snag
 
 
 def service(reason, **model):
@@ -36,3 +36,15 @@ UNAVAILABLE, CREATING = service("MinimumReplicasUnavailable"), [pod("ContainerCr
 def test_what_will_pass_is_told_from_what_will_not(service, pods, kind):
     found = "failure" if failure(service, pods) else "snag" if snag(service, pods) else "wait"
     assert found == kind
+
+
+def pods(**restarts):
+    return [
+        {"metadata": {"uid": uid}, "status": {"containerStatuses": [{"restartCount": count}]}}
+        for uid, count in restarts.items()
+    ]
+
+
+def test_a_pod_that_goes_neither_takes_its_restarts_back_nor_hides_anothers():
+    assert new_restarts(pods(a=3, b=1), pods(b=1)) == 0
+    assert new_restarts(pods(a=3, b=1), pods(b=2, c=1)) == 2

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from paddock.runtimes import manifests
+from paddock.runtimes.loading import REPLICA_VARIABLES
 from paddock.runtimes.manifests import Manifest, Site
 from paddock.runtimes.pod_sizes import guess_weight_bytes, standalone_pod
 from paddock.spec.deployment import Autoscaling, Resources
@@ -23,6 +24,7 @@ def for_replicas(
     variables = {
         "PADDOCK_SERVICE": spec.model_dump_json(exclude={"autoscaling"}, exclude_defaults=True),
         "PADDOCK_HANG_SECONDS": hang_seconds,
+        **REPLICA_VARIABLES,
     }
     seconds = ARRIVAL_SECONDS + load_seconds(spec.least_bytes)
     main = _container(site.image, spec.resources, seconds, ready="/health")

@@ -15,8 +15,8 @@ from paddock.runtimes.kserve.manifest import ARRIVAL_SECONDS, REQUEST_SECONDS
 from paddock.runtimes.kserve.status import (
     failure,
     is_ready,
+    new_restarts,
     obstacle,
-    restarts,
     snag,
     unschedulable,
 )
@@ -99,10 +99,10 @@ class KServeReplicas(ClusterReplicas):
     async def _look(self) -> None:
         services = await self._api.find("InferenceService", name=self._service_name)
         pods = await pods_of(self._api, self._service_name)
-        before = restarts(self.pods)
+        before = self.pods
         self.pods = [pod for uid, pod in pods.items() if uid not in self._earlier_pods]
-        self.restarts += (more := restarts(self.pods) - before)
-        if more > 0:
+        if more := new_restarts(before, self.pods):
+            self.restarts += more
             self.note_crash("ended, and Kubernetes restarted its container")
         self._service = services[0] if services else {}
         settled = is_ready(self._service) and self.replica_count == len(self.pods)

@@ -36,8 +36,14 @@ def unschedulable(pod: Manifest) -> str | None:
     return _words(scheduled) if scheduled.get("reason") == "Unschedulable" else None
 
 
-def restarts(pods: Iterable[Manifest]) -> int:
-    return sum(each.get("restartCount", 0) for each in _containers(pods))
+def new_restarts(before: Iterable[Manifest], now: Iterable[Manifest]) -> int:
+    """Pod by pod, since one that has gone takes its count with it."""
+
+    def count(pod: Manifest) -> int:
+        return sum(each.get("restartCount", 0) for each in _containers([pod]))
+
+    known = {pod["metadata"]["uid"]: count(pod) for pod in before}
+    return sum(max(0, count(pod) - known.get(pod["metadata"]["uid"], 0)) for pod in now)
 
 
 def failure(service: Manifest, pods: list[Manifest]) -> PaddockError | None:
