@@ -3,14 +3,18 @@
 import asyncio
 import os
 from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from paddock.artifacts.home import Home
 from paddock.artifacts.reader import Artifact
 from paddock.artifacts.store import open_store
 from paddock.artifacts.writer import ArtifactWriter
+from paddock.backends.heads.features import FeatureReader, context_of
+from paddock.backends.heads.head import Head, Network
 from paddock.backends.protocol import result_of
 from paddock.engine.adapter import encode_factors
 from paddock.engine.architectures import build_graph
@@ -22,13 +26,18 @@ from paddock.errors import (
     PaddockError,
     UnavailableError,
 )
+from paddock.evaluation.builtin import SAFETY_JUDGE_FOLDER
 from paddock.fleet.deployment import AdaptedBackend, StoredAdapter
 from paddock.fleet.fleet import Fleet
+from paddock.quantize.orders import PREPARE, PrepareOrder
 from paddock.spec.deployment import EngineOptions, ReplicaSpec, Resources
 from paddock.spec.events import Finished
+from paddock.spec.heads import Frozen, read_card
 from paddock.spec.keys import Caller
+from paddock.spec.labelled import after
+from paddock.spec.model_folders import files_to_serve
 from paddock.spec.progress import Progress, StageBegun
-from paddock.spec.requests import GenerateRequest, TokenPrompt
+from paddock.spec.requests import ClassifyRequest, GenerateRequest, TokenPrompt
 from paddock.spec.service import ServiceSpec
 from tests.support.backends import add_to, loaded_on, reply_to
 from tests.support.processes import children
@@ -238,3 +247,28 @@ async def test_a_running_replica_takes_an_adapter_from_the_store(
     ]
     assert plain != adapted
     assert harness.running_replicas() == 1
+
+
+@pytest.mark.verify
+async def test_a_trained_head_is_prepared_and_served(harness, spec, tiny_artifact, tmp_path):
+    """As the built-in judge is: its folder reaches the job through the store."""
+    request = ClassifyRequest(conversation=after("Hello"), replies=("Hi there.", "Go away."))
+    reader = FeatureReader(Artifact(tiny_artifact), "safety", 1)
+    features = list(reader.read(context_of("safety", request.conversation), request.replies))
+    width, ones = features[0].shape[1], partial(np.ones, dtype=np.float32)
+    network = Network(ones(width), ones(width), -ones((width, 1)), ones(1), ones((1, 1)), ones(1))
+    own = {"base": Frozen(model=str(tiny_artifact)), "classifier": None, "outputs": ("good",)}
+    head = Head(read_card(SAFETY_JUDGE_FOLDER).model_copy(update=own), network)
+    for name, data in head.files().items():
+        (tmp_path / name).write_bytes(data)
+    with Home(tmp_path / "server").gathered(files_to_serve(tmp_path)) as links:
+        open_store(spec.store, tmp_path / "cache").put("head", links)
+
+    where = {"store": spec.store, "node_folder": harness.runtime.node_folder}
+    order = PrepareOrder(model="judge", upload="head", **where)
+    prepared = await harness.runtime.run_job(PREPARE, order, lambda _: None)
+    model = await harness.deploy(changed(spec, artifact=Path(prepared.artifact)))
+    assert model.latest_status.info.head == head.card
+    first, second = (each.logits[0] for each in (await result_of(model, request)).replies)
+    assert [first, second] == pytest.approx([head.logits(each)[0] for each in features])
+    assert first != second
