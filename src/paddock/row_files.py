@@ -16,10 +16,19 @@ from paddock.errors import ConfigurationError
 from paddock.spec.base import describe_problems
 from paddock.user_files import decode_text, read_bytes
 
+MAX_LINES_ABOVE_HEADER = 50
+MAX_SHEET_ROWS = 1 << 20  # Excel's own limit
+MAX_SHEET_COLUMNS = 256
+
+_DELIMITERS = ",;\t|"
+_ONE_COLUMN = "\x1f"  # a delimiter that no text has, so that commas stay in their cell
+_COMMENT = re.compile(r"#+(\s|$)")
+_FENCE = re.compile(r"```\w*")
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")
 _OBJECT = re.compile(r"""(```.*\s*)?[\s\[]*\{\s*["'\u201c]""")  # and not text such as {{char}}
 
 Rows = Iterator[tuple[int, Any]]  # each with the number of its first line
+IsHeader = Callable[[Sequence[str]], bool]
 Say = Callable[[str], None]
 
 
@@ -68,18 +77,6 @@ def explain(error: ValueError) -> str:
 def _skip_gap(text: str, start: int) -> int:
     gap = _BETWEEN_VALUES.match(text, start)
     return gap.end() if gap else start
-
-
-MAX_LINES_ABOVE_HEADER = 50
-MAX_SHEET_ROWS = 1 << 20  # Excel's own limit
-MAX_SHEET_COLUMNS = 256
-
-_DELIMITERS = ",;\t|"
-_ONE_COLUMN = "\x1f"  # a delimiter that no text has, so that commas stay in their cell
-_COMMENT = re.compile(r"#+(\s|$)")
-_FENCE = re.compile(r"```\w*")
-
-IsHeader = Callable[[Sequence[str]], bool]
 
 
 def read_text_or_workbook(path: Path, *, what: str, max_bytes: int) -> str:

@@ -1,7 +1,6 @@
 """The server's options. A flag beats a `PADDOCK_*` variable, which beats the config file."""
 
 import difflib
-import ipaddress
 import os
 import re
 import tomllib
@@ -16,6 +15,7 @@ from paddock.errors import ConfigurationError
 from paddock.spec.arena import ArenaOptions
 from paddock.spec.cluster import KServeMode, RuntimeName
 from paddock.spec.deployment import MAX_DEVICES, BackendChoice, Device, DraftMode, EngineOptions
+from paddock.spec.hosts import is_loopback
 from paddock.spec.quantization import Quantization
 from paddock.user_files import read_text
 
@@ -156,7 +156,7 @@ def read_api_key(settings: Settings) -> str | None:
     """The admin key. Without one, the server may listen on this machine alone."""
     path = settings.api_key_file
     if path is None:
-        if not _is_loopback(settings.host):
+        if not is_loopback(settings.host):
             raise ConfigurationError(
                 f"--host {settings.host} would let other machines use the server without a key. "
                 "Put a key in a file and pass --api-key-file, or use --host 127.0.0.1."
@@ -178,13 +178,6 @@ def read_key(path: Path, what: str) -> str:
             "without spaces. `openssl rand -hex 32` makes one."
         )
     return key
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _read_config(path: Path) -> tuple[dict[str, Any], dict[str, str]]:

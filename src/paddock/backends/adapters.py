@@ -13,7 +13,8 @@ from paddock.backends.native import NativeModel
 from paddock.backends.text_backend import TextBackend
 from paddock.spec.deployment import BackendStatus
 from paddock.spec.requests import Request
-from paddock.text.codec import TEXT_FILES, TextCodec
+from paddock.text.codec import TextCodec
+from paddock.text.files import TEXT_FILES
 
 FindAdapter = Callable[[str], Path]  # from a request's `adapter`. It may block.
 
@@ -109,9 +110,8 @@ class BaseWithAdapters:
             except BaseException:
                 codec.close()
                 raise
-            shared = TextBackend(model, codec).with_model(
-                self._model
-            )  # so that it holds no adapter
+            # It may outlive this adapter, so it must not hold it.
+            shared = TextBackend(model, codec).with_model(self._model)
             text = self._texts[key] = _Text(codec, shared, text_bytes)
         return _Loaded(text.backend.with_model(model), key, nbytes)
 

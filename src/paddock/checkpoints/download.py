@@ -71,8 +71,8 @@ def fetch(
     def fetch_one(name: str, revision: str | None) -> Source:
         if folder := local_folder(name):
             return _from_folder(name, folder, revision, backend, progress)
-        attempt = partial(_from_hub, name, revision, token, backend, progress, note)
-        return _within_rate_limit(lambda: attempt(owns_cache=owns_cache), progress)
+        attempt = partial(_from_hub, name, revision, token, backend, progress, note, owns_cache)
+        return _within_rate_limit(attempt, progress)
 
     source = fetch_one(model, revision)
     names = layout.list_folder(source.folder)
@@ -148,7 +148,6 @@ def _from_hub(
     backend: BackendChoice,
     progress: ReportProgress,
     note: NoteDownload | None,
-    *,
     owns_cache: bool,
 ) -> Source:
     _check_hub_name(model, revision)

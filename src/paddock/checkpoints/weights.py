@@ -128,11 +128,8 @@ def graph_name(saved: str) -> str:
 def name_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for saved in checkpoint:
-        _add(
-            tensors,
-            graph_name(saved),
-            Tensor(saved, checkpoint.shape(saved), partial(checkpoint.read, saved)),
-        )
+        tensor = Tensor(saved, checkpoint.shape(saved), partial(checkpoint.read, saved))
+        _add(tensors, graph_name(saved), tensor)
     _stack_experts(tensors)
     for name in [name for name in tensors if name.endswith("_proj_blocks")]:
         name = name.removesuffix("_blocks")
@@ -171,16 +168,12 @@ def _stack_experts(tensors: dict[str, Tensor]) -> None:
             experts = [[parts[index, role] for role in roles] for index in range(count)]
             first = experts[0][0]
             shape = count, len(roles) * first.shape[0], first.shape[1]
-            _add(
-                tensors,
-                f"{module}.{stack}",
-                Tensor(first.saved_as, shape, partial(_read_stack, experts)),
-            )
+            stacked = Tensor(first.saved_as, shape, partial(_read_stack, experts))
+            _add(tensors, f"{module}.{stack}", stacked)
 
 
 def _read_stack(experts: list[list[Tensor]], some: slice) -> NDArray[Any]:
-    whole = slice(None)
-    return np.stack([np.concatenate([part.read(whole) for part in own]) for own in experts[some]])
+    return np.stack([np.concatenate([part.read(_WHOLE) for part in own]) for own in experts[some]])
 
 
 def _mxfp4(checkpoint: Checkpoint, blocks: Tensor, scales: Tensor) -> Tensor:

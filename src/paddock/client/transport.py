@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from paddock.errors import BusyError, ConfigurationError, PaddockError, UnavailableError
 from paddock.spec.arena import Leaderboard
+from paddock.spec.hosts import is_loopback
 from paddock.spec.records import MAX_PAGE_SIZE, SubmissionPage
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -23,7 +24,6 @@ LONGEST_RETRY_SECONDS = 10  # told to wait longer, the client leaves that to its
 
 _Reply = TypeVar("_Reply")
 _Page = TypeVar("_Page", Leaderboard, SubmissionPage)
-_LOOPBACK_HOSTS = {"localhost", "127.0.0.1", "::1"}
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
@@ -56,7 +56,7 @@ class Transport:
             base_url=address,
             headers=_headers(os.environ.get("PADDOCK_API_KEY", "") if api_key is None else api_key),
             timeout=httpx2.Timeout(timeout, connect=10.0),
-            trust_env=address.host not in _LOOPBACK_HOSTS,  # a proxy has its own loopback
+            trust_env=not is_loopback(address.host),  # a proxy has its own loopback
         )
 
     def __enter__(self) -> Self:

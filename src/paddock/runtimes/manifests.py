@@ -60,7 +60,7 @@ class Site:
         if not re.fullmatch(r"\w[\w./:@-]{0,511}", self.image, re.ASCII):
             raise ConfigurationError(
                 "--image must name Paddock's image in your registry, such as "
-                "registry.example.com/paddock:0.1.0. deploy/Dockerfile builds it."
+                "registry.example.com/paddock:TAG. deploy/Dockerfile builds it."
             )
         names = {"--namespace": self.namespace, "--service-account": self.service_account}
         for flag, name in names.items():
@@ -139,15 +139,13 @@ def standalone_variables(submission: Submission, store: str | None) -> dict[str,
         mode="json", exclude={"resources", "autoscaling"}, exclude_unset=True
     )
     fields = {name: value for name, value in fields.items() if value is not None or name == "arena"}
+    if submission.resources.gpus > 1:
+        fields["resources"] = {"gpus": submission.resources.gpus}
     settings = {
         "PADDOCK_MODEL_FILE": to_yaml(fields),
         "PADDOCK_THREADS": str(math.ceil(submission.resources.cpus or 1)),
         "PADDOCK_LOG_FORMAT": "json",
     }
-    if submission.resources.gpus > 1:
-        settings["PADDOCK_MODEL_FILE"] += to_yaml(
-            {"resources": {"gpus": submission.resources.gpus}}
-        )
     return settings | ({"PADDOCK_ARTIFACT_URL": store} if store else {})
 
 

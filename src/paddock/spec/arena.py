@@ -95,9 +95,8 @@ class EvaluationOrder(Record):
     # None: all that can run.
     tasks: tuple[Literal["profile", "safety", "battles"], ...] | None = Field(None, fail_fast=True)
     battles: int = Field(default=DEFAULT_JUDGED_BATTLES, ge=1, le=MAX_JUDGED_BATTLES)
-    opponents: tuple[Name, ...] = Field(
-        default=(), max_length=1000, fail_fast=True
-    )  # none: its whole arena
+    # With none, its whole arena.
+    opponents: tuple[Name, ...] = Field(default=(), max_length=1000, fail_fast=True)
     # Used in turn. With none, the built-in ones are.
     conversations: tuple[Conversation, ...] = Field(
         default=(), max_length=MAX_JUDGED_BATTLES, fail_fast=True

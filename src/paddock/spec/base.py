@@ -1,10 +1,11 @@
 """The base of every serialisable record, and how JSON from outside becomes one."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict
+from pydantic import AliasChoices, BaseModel, ConfigDict, SecretStr
 from pydantic_core import from_json
 
 _MAX_PROBLEMS = 30
@@ -47,6 +48,14 @@ def list_synonyms(schema: dict[str, Any], model: type[BaseModel]) -> None:
         if isinstance(field.validation_alias, AliasChoices) and name in properties:
             for synonym in field.validation_alias.choices[1:]:
                 properties[synonym] = properties[name] | {"description": f"The same as `{name}`"}
+
+
+def pasted_secret(given: SecretStr | None, what: str, max_length: int) -> SecretStr | None:
+    """For a validator: without the whitespace around it, and None if that is all there is."""
+    text = given.get_secret_value().strip() if given else ""
+    if len(text) > max_length or not re.fullmatch(r"[!-~]*", text):
+        raise ValueError(f"The {what} holds a space or an odd character. Copy it again")
+    return SecretStr(text) if text else None
 
 
 def describe_problems(problems: Sequence[Mapping[str, Any]]) -> tuple[str, str | None]:

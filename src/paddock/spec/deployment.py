@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, SecretStr, field_validator, model_validator
 
-from paddock.spec.base import Record
+from paddock.spec.base import Record, pasted_secret
 from paddock.spec.heads import HeadCard
 
 BackendName = Literal["native", "transformers", "vllm", "openai"]
@@ -72,10 +72,7 @@ class RemoteModel(Record):
     @field_validator("api_key")
     @classmethod
     def _check_key(cls, key: SecretStr | None) -> SecretStr | None:
-        text = key.get_secret_value().strip() if key else ""
-        if not re.fullmatch(r"[!-~]{0,8192}", text):
-            raise ValueError("the key holds a space or an odd character: copy it again")
-        return SecretStr(text) if text else None
+        return pasted_secret(key, "key", 8192)
 
 
 class ReplicaSpec(Record):

@@ -12,7 +12,7 @@ from paddock.spec.character import ChatMessage
 BUILTIN_JUDGE = "paddock-safety-1"
 MIN_REAL_AUC = 0.8  # on cases that people labelled
 # The built-in cases are model-written. They flatter a chat model, and are foreign to a head that
-# learned from real ones, which must also have shown its worth on those. docs/safety.md has figures.
+# learned from real ones, which must also have shown its worth on those.
 MIN_AUC = 0.9
 MIN_TRAINED_AUC = 0.75
 # OpenAI's, for moderation, as a prompted judge is told them.

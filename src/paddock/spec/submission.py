@@ -18,7 +18,14 @@ from pydantic import (
 )
 
 from paddock.errors import InvalidRequestError
-from paddock.spec.base import ONE_LINE, SIMPLE_NAME, Record, describe_problems, list_synonyms
+from paddock.spec.base import (
+    ONE_LINE,
+    SIMPLE_NAME,
+    Record,
+    describe_problems,
+    list_synonyms,
+    pasted_secret,
+)
 from paddock.spec.character import Recipe
 from paddock.spec.deployment import Autoscaling, BackendChoice, ModelInfo, RemoteModel, Resources
 from paddock.spec.hub_addresses import with_addresses_read
@@ -83,10 +90,7 @@ class Submission(Recipe):
     @field_validator("hf_auth_token")
     @classmethod
     def _check_token(cls, token: SecretStr | None) -> SecretStr | None:
-        text = token.get_secret_value().strip() if token else ""
-        if not re.fullmatch(r"[!-~]{0,4096}", text):
-            raise ValueError("The token holds a space or an odd character. Copy it again")
-        return SecretStr(text) if text else None
+        return pasted_secret(token, "token", 4096)
 
     @field_validator("reward_model", mode="before")
     @classmethod

@@ -10,15 +10,13 @@ from typing import Any, Self
 from paddock.errors import CheckpointError, InvalidRequestError
 from paddock.spec.requests import ChatPrompt, Message
 from paddock.text.checks import check_length, check_unicode
-from paddock.text.files import TEXT_FILES, TextFiles
+from paddock.text.files import TextFiles
 from paddock.text.prompt_format import write_messages
 from paddock.text.renderer import Clock
 from paddock.text.template import ChatTemplate
 from paddock.text.thinking import Thinking
 from paddock.text.thought_formats import ReplyStart
 from paddock.text.tokenizer import Tokenizer
-
-__all__ = ["TEXT_FILES", "TextCodec"]
 
 
 class TextCodec:
@@ -33,7 +31,7 @@ class TextCodec:
         template: ChatTemplate | None,
         end_ids: frozenset[int],
         generation_defaults: Mapping[str, Any],
-        end_of_scored_text: int | None = None,
+        end_of_scored_text: int | None,
     ) -> None:
         self.end_of_scored_text = end_of_scored_text  # what a reward model's plain text ends with
         self.generation_defaults = generation_defaults

@@ -67,14 +67,11 @@ def _with_keys(record: Schema, names: Schema) -> Schema:
     values = record.get("additionalProperties", True)
     if "properties" in record or "patternProperties" in record:
         return {}
-    listed, pattern = (
-        [names["const"]] if "const" in names else names.get("enum"),
-        names.get("pattern"),
-    )
+    listed = [names["const"]] if "const" in names else names.get("enum")
+    pattern = names.get("pattern")
     if isinstance(listed, list) and all(isinstance(name, str) for name in listed):
-        pattern = (
-            f"^({'|'.join(map(re.escape, listed))})$"  # as properties, each would repeat `values`
-        )
+        # As properties, each would repeat `values`.
+        pattern = f"^({'|'.join(map(re.escape, listed))})$"
     if not isinstance(pattern, str):
         return {}
     return {

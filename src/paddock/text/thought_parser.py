@@ -96,12 +96,8 @@ class MarkerParser:
             return Split(thought=self._trimmer.feed(self._closing.flush()))
         held, self._held = self._held, ""
         is_marker = self._expects_thought or self._read != self._before_thought
-        if (is_cut and is_marker) or held.strip() in (
-            self._answer_end,
-            self._opening_token or None,
-        ):
-            return Split()
-        return Split(answer=held)
+        is_bare_tag = held.strip() in (self._answer_end, self._opening_token or None)
+        return Split() if is_bare_tag or (is_cut and is_marker) else Split(answer=held)
 
     def _before_thought(self, text: str) -> Split:
         body = text.lstrip()

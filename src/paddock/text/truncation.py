@@ -110,9 +110,8 @@ class _History:
         users = [
             start for start, line in zip(self._starts, script.lines, strict=True) if line.from_user
         ]
-        self.newest = max(
-            users or self._starts, default=0
-        )  # the cut before the user's last message
+        # The cut before the user's last message.
+        self.newest = max(users or self._starts, default=0)
 
     def cuts(self, step: int) -> list[int]:
         """From nothing dropped to everything."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from paddock.backends.pytorch.runner import PrefixCache, Runner, State, shared_length
+from paddock.backends.pytorch.runner import PrefixCache, Runner, State, shared_blocks
 from paddock.engine.jobs import Job
 from paddock.engine.sequence import Sequence
 from paddock.engine.tensors import Floats
@@ -156,7 +156,7 @@ class TorchEngine:
             return State(), 0
         size = self._limits.block_tokens
         starts = [prompt.tokens[: prompt.first_output] for prompt in prompts]
-        tokens = starts[0][: shared_length(starts, size)]
+        tokens = starts[0][: shared_blocks(starts, size)]
         state = self.prefixes.find(tokens, prompts[0].cache_salt)
         cached = state.length
         for start in range(cached, len(tokens), size):

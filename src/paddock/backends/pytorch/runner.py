@@ -12,6 +12,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from paddock.engine.tensors import Floats
 from paddock.telemetry import get_logger
+from paddock.text.splice import shared_length
 
 _CACHE_KEYWORDS = ("cache", "past_key_values", "cache_params")
 _PROBE_TOKENS = 12
@@ -134,7 +135,7 @@ class PrefixCache:
         self._salts: dict[State, str] = {}  # the least recently used first
         self.tokens = 0
 
-    def find(self, tokens: Sequence[int], salt: str) -> State:
+    def find(self, tokens: list[int], salt: str) -> State:
         """A state of the longest start of `tokens` that is known."""
         best = max(self._states(salt), key=lambda state: self._usable(state, tokens), default=None)
         if best is None or not (length := self._usable(best, tokens)):
@@ -160,16 +161,12 @@ class PrefixCache:
     def _states(self, salt: str) -> list[State]:
         return [state for state, own in self._salts.items() if own == salt]
 
-    def _usable(self, state: State, tokens: Sequence[int]) -> int:
-        length = shared_length([state.rows[0], tokens], self._block_tokens)
+    def _usable(self, state: State, tokens: list[int]) -> int:
+        length = shared_blocks([state.rows[0], tokens], self._block_tokens)
         return length if length == state.length or state.can_rewind else 0
 
 
-def shared_length(texts: Sequence[Sequence[int]], block_tokens: int) -> int:
-    """In whole blocks."""
-    first, length = texts[0], 0
-    while len(block := first[length : length + block_tokens]) == block_tokens and all(
-        text[length : length + block_tokens] == block for text in texts
-    ):
-        length += block_tokens
-    return length
+def shared_blocks(texts: Sequence[list[int]], block_tokens: int) -> int:
+    """The length of their common beginning, down to a whole number of blocks."""
+    length = min(shared_length(texts[0], text) for text in texts)
+    return length - length % block_tokens

@@ -1,7 +1,6 @@
 """Calls a server that speaks OpenAI's API, and puts its failures in Paddock's terms."""
 
 import asyncio
-import ipaddress
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
@@ -19,6 +18,7 @@ from paddock.errors import (
     PaddockError,
     UnavailableError,
 )
+from paddock.spec.hosts import is_loopback
 from paddock.telemetry import printable
 
 MAX_REPLY_BYTES = 256 * 2**20
@@ -62,7 +62,7 @@ class ApiClient:
             timeout=httpx2.Timeout(timeouts.silence_seconds, connect=timeouts.connect_seconds),
             limits=limits,
             transport=httpx2.AsyncHTTPTransport(uds=socket, limits=limits) if socket else None,
-            trust_env=not (socket or _is_loopback(httpx2.URL(url).host)),
+            trust_env=not (socket or is_loopback(httpx2.URL(url).host)),
             follow_redirects=False,  # the key goes to the URL that was given, and nowhere else
         )
 
@@ -185,12 +185,6 @@ def _message(text: str) -> object:
         error = data.get("error") or data
         return error if isinstance(error, str) else error.get("message") or error
     return text
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 class Fanout(Generic[Item]):

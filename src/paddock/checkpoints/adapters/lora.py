@@ -90,10 +90,8 @@ def _read_factors(
         if settings.targets(module := name.removesuffix(".weight")):
             raise NeedsMergeError(f"it has no factors for {module}")
     for op in ops:
-        if (
-            sum(len(factors[name][0]) for name in dict(op.weights()) if name in factors)
-            > MAX_FUSED_RANK
-        ):
+        ranks = (len(factors[name][0]) for name in dict(op.weights()) if name in factors)
+        if sum(ranks) > MAX_FUSED_RANK:
             raise NeedsMergeError(f"its ranks for {op.name} add up to more than {MAX_FUSED_RANK:,}")
     return factors
 

@@ -50,9 +50,8 @@ def read_tokens(
     for name in sorted(saved, key=lambda name: name.endswith(_TRAINED_TOKENS)):
         whole, shape = _TABLE.fullmatch(name), files.shape(saved[name])
         module = whole[1] if whole else name.removesuffix(_TRAINED_TOKENS)
-        if (table := f"{module}.weight") not in originals or shape[1:] != originals[table].shape[
-            1:
-        ]:
+        table = f"{module}.weight"
+        if table not in originals or shape[1:] != originals[table].shape[1:]:
             raise NeedsMergeError(f"of its tensor {name:.100}")
         if whole:
             changed[table] |= _changed_rows(files, saved[name], originals[table], size)

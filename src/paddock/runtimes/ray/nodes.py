@@ -101,11 +101,7 @@ def _groups(state: Any, scaling: Any, node_types: dict[str, Any]) -> tuple[NodeG
 
 def _name_for(resources: Any) -> str:
     """A node that was started by hand has no type."""
+    if _HEAD in resources:
+        return "head"
     shape = {name: amount for name, amount in from_ray(resources).items() if name != "memory_mb"}
-    return (
-        "head"
-        if _HEAD in resources
-        else f"worker of {describe_resources(shape)}"
-        if shape
-        else "worker"
-    )
+    return f"worker of {describe_resources(shape)}" if shape else "worker"

@@ -10,12 +10,12 @@ import tempfile
 from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from paddock.artifacts.folder_store import FolderStore
 from paddock.artifacts.store import open_store
 from paddock.errors import ConfigurationError, PaddockError, UnavailableError
+from paddock.installation import version
 from paddock.runtimes.cluster import ClusterIdentity, store_variables
 from paddock.runtimes.loading import NODE_FOLDER, REPLICA_VARIABLES
 from paddock.runtimes.manifests import to_yaml
@@ -78,7 +78,7 @@ class RayRuntime(Runtime):
     async def deploy(self, spec: ServiceSpec, waiting: ReportWait = unheard) -> ServeReplicas:
         key, spec, hang_seconds = spec.key, sized_for_a_cluster(spec), self._options.hang_seconds
         node_wait = await self._begin_waiting(spec.resources)
-        fingerprint = self._identity.fingerprint(spec, hang_seconds, version("paddock-llm"))
+        fingerprint = self._identity.fingerprint(spec, hang_seconds, version())
         stem = f"{self._ray.agent_name}-{key}-{fingerprint}-"
         left = await self._left_over()
         adopted = next((n for n, app in left.items() if n.startswith(stem) and not app.error), None)
