@@ -68,7 +68,7 @@ class UnsupportedBodyError(InvalidRequestError):
 
 
 class RouteNotFoundError(InvalidRequestError):
-    """No route has that path."""
+    """Nothing has that path or id."""
 
     code = "not_found"
     status = 404

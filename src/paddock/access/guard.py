@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import ipaddress
 import math
 import re
 import time
@@ -16,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from paddock.access.keys import Keys
 from paddock.errors import ForbiddenError, RateLimitError, UnauthorizedError
 from paddock.http.routing import OPEN_PATHS, STRANGER, state_of
+from paddock.spec.hosts import is_loopback
 from paddock.spec.keys import OPERATOR, Caller
 
 # A page that --cors-origin lets in to a server with no key may use models, and may not manage them.
@@ -161,7 +161,6 @@ def _is_forwarded(scope: Scope, headers: Headers) -> bool:
 
 def _names_loopback(host: str) -> bool:
     try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+        return is_loopback(urlsplit(f"//{host}").hostname or "")
     except ValueError:
         return False

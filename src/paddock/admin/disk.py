@@ -92,8 +92,10 @@ def survey(settings: Settings, *, sole_database: bool = False) -> list[Item]:
         items.append(Item("database", file.name, str(file.parent), nbytes, {}))
         for each in file.parent.glob(f"{glob.escape(file.name)}.*{SNAPSHOT_SUFFIX}"):
             items.append(Item("snapshot", each.name, str(file.parent), _size(each), {}))
-    if nbytes := _size(home.folder / "scratch"):
-        items.append(Item("scratch", "work in progress", str(home.folder / "scratch"), nbytes, {}))
+    work = {"work in progress": home.folder / "scratch", "paddock compare": home.comparisons}
+    for name, folder in work.items():
+        if nbytes := _size(folder):
+            items.append(Item("scratch", name, str(folder), nbytes, {}))
     return sorted(items, key=lambda item: -item.nbytes)
 
 

@@ -1,14 +1,14 @@
 """The native engine as a `TokenModel`."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from paddock.artifacts.manifest import WEIGHTS_FILE
 from paddock.artifacts.reader import Artifact
 from paddock.artifacts.tensor_checks import check_adapter, check_tensors
-from paddock.backends.worker_model import WorkerModel, without_padding
+from paddock.backends.worker_model import WorkerModel
 from paddock.checkpoints import host
 from paddock.engine import _kernels, machine
 from paddock.engine.adapter import Adapter
@@ -79,9 +79,8 @@ class NativeModel(WorkerModel[Engine]):
         )
         if drafts:
             engine.speculator = Speculator(drafters, measures=options.draft != "lookup")
-        super().__init__(Worker(engine))
+        super().__init__(Worker(engine), graph.pad_token_id)
         self._graph, self._artifact = graph, artifact
-        self._pad_id = graph.pad_token_id
         self._weight_bytes, self._slot_bytes = artifact.nbytes, budget.slot_bytes
         self._info = ModelInfo(
             architecture=graph.architecture,
@@ -112,12 +111,6 @@ class NativeModel(WorkerModel[Engine]):
         )
         adapted._info = self._info.model_copy(update={"vocabulary_size": vocabulary_size})
         return adapted
-
-    async def classify(
-        self, prompts: Sequence[Sequence[int]], cache_salt: str = ""
-    ) -> list[tuple[float, ...]]:
-        unpadded = [without_padding(ids, self._pad_id) for ids in prompts]
-        return await super().classify(unpadded, cache_salt)
 
     def status(self) -> BackendStatus:
         engine = self._worker.engine

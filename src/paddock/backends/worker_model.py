@@ -10,8 +10,8 @@ from paddock.spec.tokens import NextTokenQuery, NextTokenScores, TokenEvent, Tok
 
 
 class WorkerModel(Generic[EngineType]):
-    def __init__(self, worker: Worker[EngineType]) -> None:
-        self._worker = worker
+    def __init__(self, worker: Worker[EngineType], pad_id: object) -> None:
+        self._worker, self._pad_id = worker, pad_id
         self._adapter: Adapter | None = None
 
     def generate(self, request: TokenRequest) -> "_Stream[EngineType]":
@@ -27,7 +27,8 @@ class WorkerModel(Generic[EngineType]):
     async def classify(
         self, prompts: Sequence[Sequence[int]], cache_salt: str = ""
     ) -> list[tuple[float, ...]]:
-        return await self._one_result(Classification(prompts, cache_salt))
+        unpadded = [_without_padding(ids, self._pad_id) for ids in prompts]
+        return await self._one_result(Classification(unpadded, cache_salt))
 
     def close(self) -> None:
         self._worker.close()
@@ -41,7 +42,7 @@ class WorkerModel(Generic[EngineType]):
             self._worker.cancel(job)
 
 
-def without_padding(ids: Sequence[int], pad_id: object) -> Sequence[int]:
+def _without_padding(ids: Sequence[int], pad_id: object) -> Sequence[int]:
     """A classifier was trained to be read at its last token that is not padding."""
     return ids[: next((i for i in reversed(range(len(ids))) if ids[i] != pad_id), 0) + 1]
 

@@ -172,7 +172,10 @@ def _train(
         card = train_into(
             out, backbone, examples, home, narrator.progress, threads=settings.threads, force=force
         )
-    held, flag = card.held_out, "--reward-model or --judge" if task == "reward" else "--safety-judge"
+    held, flag = (
+        card.held_out,
+        "--reward-model or --judge" if task == "reward" else "--safety-judge",
+    )
     lines = [
         f"On {held.examples:,} examples from {held.conversations:,} conversations, each held out "
         f"in turn, the {held.metric} is",

@@ -1,6 +1,5 @@
 """Any transformers language model or sequence classifier as a `TokenModel`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from paddock.backends.devices import MB
 from paddock.backends.pytorch.device import Device, choose_kind
 from paddock.backends.pytorch.engine import Limits, TorchEngine
 from paddock.backends.pytorch.runner import Runner
-from paddock.backends.worker_model import WorkerModel, without_padding
+from paddock.backends.worker_model import WorkerModel
 from paddock.checkpoints import layout, pretrained
 from paddock.engine.cache.budget import settle_context
 from paddock.engine.worker import Worker
@@ -52,11 +51,10 @@ class TorchModel(WorkerModel[TorchEngine]):
         # A row's rounding depends on the size of its batch, which depends on timing.
         rows = 1 if options.deterministic else MAX_CANDIDATES
         self._limits = Limits(capacity, _BLOCK_TOKENS[kind], rows)
-        super().__init__(Worker(TorchEngine(self._runner, self._limits, self._device.release)))
         # An encoder reads its whole text, so none of that may be dropped.
-        self._pad_id = (
-            getattr(model.config, "pad_token_id", None) if self._runner.has_cache else None
-        )
+        pad_id = getattr(model.config, "pad_token_id", None) if self._runner.has_cache else None
+        engine = TorchEngine(self._runner, self._limits, self._device.release)
+        super().__init__(Worker(engine), pad_id)
         placement = self._device.placement
         most = placement.budget_bytes - placement.spare_bytes + capacity * self._runner.token_bytes
         self._info = ModelInfo(
@@ -79,12 +77,6 @@ class TorchModel(WorkerModel[TorchEngine]):
             ),
             warnings=tuple(warnings),
         )
-
-    async def classify(
-        self, prompts: Sequence[Sequence[int]], cache_salt: str = ""
-    ) -> list[tuple[float, ...]]:
-        unpadded = [without_padding(ids, self._pad_id) for ids in prompts]
-        return await super().classify(unpadded, cache_salt)
 
     def status(self) -> BackendStatus:
         engine, page = self._worker.engine, self._limits.block_tokens
