@@ -1,5 +1,6 @@
-"""The variables that child processes inherit. They read models' files, so each gets few."""
+"""What a process starts with. Children read models' files, so each inherits few variables."""
 
+import gc
 import os
 import re
 from fnmatch import fnmatchcase
@@ -18,6 +19,7 @@ NETWORK = ("*_proxy", "*_PROXY", "SSL_CERT_*", "*_CA_BUNDLE", "NETRC")
 HUB_AND_STORE = ("HF_*", "HUGGING*", "AWS_*")
 
 _SECRET = re.compile(r"(^|_)(KEY|TOKEN|SECRET|CREDENTIALS?)(_|$)|PASSWORD|DATABASE_URL", re.I)
+_USUAL_THRESHOLDS = gc.get_threshold()
 
 
 def inherited(*patterns: str, with_secrets: tuple[str, ...] = ()) -> dict[str, str]:
@@ -35,6 +37,16 @@ def forget_secrets(*, but: str) -> None:
     for name in [name for name in os.environ if _SECRET.search(name)]:
         if not fnmatchcase(name, but):
             del os.environ[name]
+
+
+def collect_garbage_rarely() -> None:
+    """Imports make many objects and little garbage, so collecting only slows a process's start."""
+    gc.set_threshold(20_000, 10, 100)
+
+
+def collect_garbage_as_usual() -> None:
+    """For a process that has started, and will live long."""
+    gc.set_threshold(*_USUAL_THRESHOLDS)
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:

@@ -21,7 +21,7 @@ def test_help_loads_nothing_heavy():
     assert all(name in result.stdout for name in ("run", "chat", "decide", "quantize", "doctor"))
     modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     ours = {name.split(".")[1] for name in modules if name.startswith("paddock.")}
-    assert ours == {"cli", "errors", "installation"}
+    assert ours == {"cli", "environment", "errors", "installation"}
     installed = packages_distributions()
     libraries = {each for name in modules for each in installed.get(name, ())} - {"paddock-llm"}
     assert "typer" in libraries

@@ -5,8 +5,7 @@ the length gap. The coefficients are the strengths, then the one for length.
 """
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from scipy.special import expit
+import scipy  # which loads each of its parts on first use
 
 from paddock.arena.votes import Floats, Votes
 
@@ -23,11 +22,12 @@ def solve(votes: Votes, precision: Floats) -> Floats:
     coefficients = np.zeros(len(votes.models) + 1)
     loss = _loss(votes, coefficients, precision)
     for _ in range(_MAX_STEPS):
-        chance = expit(_log_odds(votes, coefficients))
+        chance = scipy.special.expit(_log_odds(votes, coefficients))
         residual = votes.score - chance
         slope = np.append(votes.by_model(residual, -residual), residual @ votes.length_gap)
         curvature = _gram(votes, chance * (1 - chance), precision)
-        step = cho_solve(cho_factor(curvature), slope - precision * coefficients)
+        factor = scipy.linalg.cho_factor(curvature)
+        step = scipy.linalg.cho_solve(factor, slope - precision * coefficients)
         if np.abs(step).max() < _TOLERANCE:
             break
         share = 1.0  # a whole step can overshoot where results are lopsided
@@ -41,7 +41,7 @@ def solve(votes: Votes, precision: Floats) -> Floats:
 
 def covariance(votes: Votes, coefficients: Floats, precision: Floats) -> Floats:
     """It takes the spread from the residuals, so it holds whatever the share of ties."""
-    chance = expit(_log_odds(votes, coefficients))
+    chance = scipy.special.expit(_log_odds(votes, coefficients))
     predicted = chance * (1 - chance)
     battles = votes.battles()
     fewest = np.minimum(battles[votes.left], battles[votes.right])

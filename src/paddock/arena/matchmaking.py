@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy  # which loads each of its parts on first use
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from paddock.arena.ratings import ELO_PER_LOG_ODDS, MEAN_RATING, deviation
 from paddock.arena.votes import Floats, Integers
@@ -59,7 +59,7 @@ def draw_pairs(
     opponent = (subject + rng.integers(1, size, count)) % size
     for index in np.unique(subject[~uniform]):
         chosen = (subject == index) & ~uniform
-        chance = expit((field.ratings[index] - field.ratings) / ELO_PER_LOG_ODDS)
+        chance = scipy.special.expit((field.ratings[index] - field.ratings) / ELO_PER_LOG_ODDS)
         # What one vote is expected to tell about the gap between the two, in nats.
         gain = np.log1p(chance * (1 - chance) * (variance[index] + variance))
         gain[index] = 0

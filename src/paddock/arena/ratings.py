@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads each of its parts on first use
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from paddock.arena import bradley_terry
 from paddock.arena.votes import Floats, Votes
@@ -100,7 +99,8 @@ def _largest_comparable_group(votes: Votes, battles: Floats) -> NDArray[np.bool_
     scored = np.zeros((size, size), dtype=np.int8)
     scored[votes.left[votes.score > 0], votes.right[votes.score > 0]] = 1
     scored[votes.right[votes.score < 1], votes.left[votes.score < 1]] = 1
-    _, group = connected_components(csr_array(scored), connection="strong")
+    graph = scipy.sparse.csr_array(scored)
+    _, group = scipy.sparse.csgraph.connected_components(graph, connection="strong")
     members, evidence = np.bincount(group), np.bincount(group, battles)
     # The name breaks ties, so that the order of the votes does not.
     best = max(range(size), key=lambda i: (members[group[i]], evidence[group[i]], votes.models[i]))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from paddock import installation
+from paddock import environment, installation
 from paddock.cli.admin import cluster, doctor, keys, usage
 from paddock.cli.aliases import alias, promote, rollback, unalias
 from paddock.cli.arena import evaluate, leaderboard
@@ -77,6 +77,7 @@ def _paddock(
 
 
 def main() -> None:
+    environment.collect_garbage_rarely()
     try:
         try:
             app(prog_name="paddock")

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from scipy.special import expit
+import scipy  # which loads each of its parts on first use
 
 from paddock.concurrency import together
 from paddock.evaluation import judge_prompts
@@ -91,7 +91,8 @@ class Trained:
     async def harms(self, text: str) -> list[Harm]:
         [logits] = await self._logits(after(""), [text])
         named = zip(self.card.outputs, logits, strict=True)
-        return [(logits[0], {name: float(expit(x)) for name, x in named if name in CATEGORIES})]
+        scores = {name: float(scipy.special.expit(x)) for name, x in named if name in CATEGORIES}
+        return [(logits[0], scores)]
 
     async def compare(
         self, rubric: str, conversation: Conversation, left: str, right: str

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from paddock import environment
 from paddock.errors import ConfigurationError
 from paddock.replica.parent import Parent, run_child
 
@@ -26,6 +27,7 @@ async def _serve(parent: Parent) -> None:
     from paddock.spec.deployment import ReplicaSpec
 
     backend = open_backend(ReplicaSpec.model_validate(parent.order["spec"]))
+    environment.collect_garbage_as_usual()
     handle = ReplicaServer(backend, parent.order["secret"]).handle
     try:
         path = _private_socket_path()

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import psutil
 
+from paddock import environment
 from paddock.errors import OutOfMemoryError, PaddockError
 
 
@@ -63,6 +64,7 @@ class Parent:
 def run_child(work: Callable[[Parent], None]) -> NoReturn:
     """The whole life of a child process. Import what is slow to load inside `work`."""
     faulthandler.enable()
+    environment.collect_garbage_rarely()
     parent = Parent()
     from paddock.telemetry import configure_logging
 

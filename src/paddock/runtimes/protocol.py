@@ -4,14 +4,16 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from paddock.runtimes.replicas import ReplicaSet
 from paddock.spec.base import Record
 from paddock.spec.cluster import ClusterReport
 from paddock.spec.deployment import Resources
 from paddock.spec.progress import ReportJobEvent, read_job_event
 from paddock.spec.service import ServiceSpec
+
+if TYPE_CHECKING:  # a job's process imports this file, and talks to no replica
+    from paddock.runtimes.replicas import ReplicaSet
 
 Order = TypeVar("Order", bound=Record)
 Result = TypeVar("Result", bound=Record)
@@ -56,7 +58,7 @@ class Runtime(Protocol):
     def describe(self, spec: ServiceSpec) -> str:
         """What `deploy` would ask for, as YAML without secrets."""
 
-    async def deploy(self, spec: ServiceSpec, waiting: ReportWait = unheard) -> ReplicaSet:
+    async def deploy(self, spec: ServiceSpec, waiting: ReportWait = unheard) -> "ReplicaSet":
         """Return once a replica answers. Failure or cancellation leaves nothing new running.
 
         Replicas of the same spec that this server left running before a restart are adopted.

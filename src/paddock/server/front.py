@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Protocol
 
+from paddock import environment
 from paddock.access.sessions import end_sessions_of_another_key
 from paddock.concurrency import StopSignals, race, stop_signals, together
 from paddock.http.listener import url_of
@@ -52,6 +53,7 @@ async def run_server(
         async with open_platform(settings) as platform:
             await end_sessions_of_another_key(platform.db, api_key)
             http = Server(create_app(platform, api_key, HttpLimits()), HttpLimits())
+            environment.collect_garbage_as_usual()
             serving = asyncio.create_task(http.serve(sockets=[listener]))
             stack.push_async_callback(_stop_http, http, serving, signals)
             loading = _serve_models(platform, models, url_of(listener), observer)
