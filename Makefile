@@ -6,29 +6,38 @@ PYTHON ?= python3
 # Passed on to the program that the target runs, as in `make run ARGS="--port 9000"`.
 ARGS ?=
 
-# Test files run side by side. Many wait more than they compute, so three suit two cores.
+# Test files run side by side. Many wait as well as compute, so three suit two cores.
 WORKERS ?= 3
 SIDE_BY_SIDE := --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
+# Tests start hundreds of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
-PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALLED_FROM := pyproject.toml constraints.txt $(NATIVE_SOURCES)
 
-.PHONY: run test test-fast test-gpu verify lint format references freeze bench bench-gpu gpu-wheels clean
+.PHONY: run test test-fast test-programs test-gpu verify lint format references freeze
+.PHONY: bench bench-gpu gpu-wheels clean
 
 run: .venv/.paddock ## Serve MODEL
 	$(BIN)/paddock run $(MODEL) $(ARGS)
 
-test: .venv/.paddock .venv/.dev ## Everything but the long checks
-	$(BIN)/pytest -m "not verify" $(SIDE_BY_SIDE) $(ARGS)
+test: .venv/.test ## All but the long checks, and the tests that drive outside programs
+	$(BIN)/pytest --without verify --without programs $(SIDE_BY_SIDE) $(ARGS)
 
-test-fast: .venv/.paddock .venv/.dev ## Only tests that need no real model, server or compiler
-	$(BIN)/pytest -m "not verify and not slow" $(SIDE_BY_SIDE) $(ARGS)
+test-fast: .venv/.test ## The quick ones among them
+	$(BIN)/pytest --without verify --without programs --without slow $(SIDE_BY_SIDE) $(ARGS)
 
-verify: .venv/.paddock .venv/.verify ## The long checks: the 1.7B model, overload, sanitizers
-	$(BIN)/pytest -m verify $(ARGS)
+test-programs: .venv/.dev ## The tests that drive PostgreSQL, S3, Ray, a browser, compilers and more
+	$(BIN)/pytest -m "programs and not verify" $(SIDE_BY_SIDE) $(ARGS)
 
-lint: .venv/.paddock .venv/.dev
+# pytest's status 5 says that ARGS left a part with no test.
+verify: .venv/.verify ## The long checks: the larger models, overload, sanitizers
+	$(BIN)/pytest -m "verify and not alone" $(SIDE_BY_SIDE) $(ARGS); first=$$?; \
+	$(BIN)/pytest -m "verify and alone" $(ARGS); \
+	case $$first$$? in 00 | 05 | 50) ;; *) exit 1 ;; esac
+
+lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -42,7 +51,7 @@ format: .venv/.dev
 references: .venv/.paddock ## Rewrite the pages that are generated from the code
 	$(BIN)/python -m tools.references
 
-freeze: references .venv/.dev ## For a release: keep its surface, and a home that it made
+freeze: .venv/.test references ## For a release: keep its surface, and a home that it made
 	$(BIN)/python -m tests.releases.freeze $(ARGS)
 
 bench: .venv/.paddock ## Paddock against OpenVINO GenAI and llama.cpp
@@ -63,7 +72,7 @@ ON_GPU := PYTHONPATH=src:build/site $(GPU_PYTHON)
 GPU_TESTS := --confcutdir tests/gpu $(addprefix tests/gpu/test_,$(addsuffix .py,ops executor draws overlap quantizer)) \
   -k "$(GPU_CHECKS)"
 else
-GPU_SETUP := .venv/.paddock .venv/.dev
+GPU_SETUP := .venv/.test
 ON_GPU := $(BIN)/python
 GPU_TESTS := --gpu tests/gpu tests/backends \
   -k "($(GPU_CHECKS)) and (not backends or transformers) and not test_compile"
@@ -98,24 +107,43 @@ $(BIN)/pip:
 	  exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/.paddock: pyproject.toml $(NATIVE_SOURCES) | $(BIN)/pip
-	@command -v $(CXX) >/dev/null || { \
-	  echo "Paddock compiles its kernels, and found no C++ compiler. Install one:"; \
-	  echo "  Debian, Ubuntu, WSL:  sudo apt install g++ python3-dev"; \
-	  echo "  Fedora:               sudo dnf install gcc-c++ python3-devel"; \
-	  echo "  macOS:                xcode-select --install"; \
-	  exit 1; }
+$(BIN)/uv: | $(BIN)/pip
+	@$(BIN)/pip install --quiet --disable-pip-version-check "uv>=0.14,<1"
+
+define install
+@command -v $(CXX) >/dev/null || { \
+  echo "Paddock compiles its kernels, and found no C++ compiler. Install one:"; \
+  echo "  Debian, Ubuntu, WSL:  sudo apt install g++ python3-dev"; \
+  echo "  Fedora:               sudo dnf install gcc-c++ python3-devel"; \
+  echo "  macOS:                xcode-select --install"; \
+  exit 1; }
+@$(BIN)/python -m tools.install $(1)
+endef
+
+# The first import of a library compiles it. Left to the tests, every worker would do so at once.
+define compile_libraries
+@$(BIN)/python -c "import gc; gc.disable(); import sympy, anthropic, openai, paddock.server.app" & \
+  $(BIN)/python -c "import gc; gc.disable(); import peft, sentence_transformers"; wait
+endef
+
+# Each of these installs all that the one before it does. The kernels are built once.
+.venv/.paddock: $(INSTALLED_FROM) | $(BIN)/uv
 	@echo "Building and installing Paddock in .venv"
-	@$(PIP_INSTALL) --editable .
+	$(call install)
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | .venv/.paddock
-	@echo "Installing the test and lint tools"
-	@$(PIP_INSTALL) --no-compile --editable '.[dev]'
-	@# pip would compile them on one core. Some packages hold files that are not meant to compile.
-	@$(BIN)/python -m compileall -qq -j 0 .venv/lib 2>/dev/null || true
-	@touch $@
+.venv/.test: $(INSTALLED_FROM) | $(BIN)/uv
+	@echo "Installing Paddock and what its tests need in .venv"
+	$(call install,test)
+	$(compile_libraries)
+	@touch .venv/.paddock $@
+
+.venv/.dev: $(INSTALLED_FROM) | $(BIN)/uv
+	@echo "Installing Paddock and every test and lint tool in .venv"
+	$(call install,dev)
+	$(compile_libraries)
+	@touch .venv/.paddock .venv/.test $@
 
 .venv/.verify: .venv/.dev
-	@$(PIP_INSTALL) --editable '.[verify]'
+	$(call install,dev verify)
 	@touch $@

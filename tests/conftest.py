@@ -1,50 +1,19 @@
-import os
-from pathlib import Path
+import functools
 
+import httpcore2
 import pytest
+from filelock import FileLock
 
+from paddock.artifacts.manifest import MANIFEST_FILE, read_manifest
 from paddock.checkpoints.download import fetch
 from paddock.checkpoints.host import list_gpus
 from tests.support.checkpoints import SMOL, make_artifact, make_checkpoint
 from tests.support.fixtures import admin, client, front, no_waiting, platform, shared_front  # noqa: F401
 from tests.support.postgres import database_url, postgres  # noqa: F401
 from tests.support.s3 import s3_server, s3_url  # noqa: F401
-from tests.support.server import SIDE_BY_SIDE
+from tests.support.server import SIDE_BY_SIDE, running_server
 
-os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-if SIDE_BY_SIDE:
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
-
-# These go first, so that no long file is left to run alone at the end.
-_LONGEST = ("runtimes", "end_to_end", "docs", "server", "engine", "backends")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--shared", type=Path, help="a folder of outside data and acceptance checks")
-    parser.addoption("--fail-on-skip", action="store_true", help="for CI, which has every program")
-    parser.addoption("--gpu", action="store_true", help="let the tests use this machine's GPU")
-
-
-def pytest_configure(config):
-    if not config.getoption("--gpu"):  # or `--backend auto` would take it
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
-
-
-def pytest_sessionfinish(session):
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if reporter and reporter.stats.get("skipped") and session.config.getoption("--fail-on-skip"):
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-
-def pytest_collection_modifyitems(config, items):
-    """Checks that need outside material or a GPU are left out unless their option is given."""
-    options = {"shared_dir": "--shared", "gpu": "--gpu"}
-    absent = {fixture for fixture, option in options.items() if not config.getoption(option)}
-    config.hook.pytest_deselected(items=[i for i in items if absent.intersection(i.fixturenames)])
-    items[:] = [item for item in items if absent.isdisjoint(item.fixturenames)]
-    places = {name: place - len(_LONGEST) for place, name in enumerate(_LONGEST)}
-    items.sort(key=lambda item: places.get(item.nodeid.removeprefix("tests/").split("/")[0], 0))
+pytest_plugins = ["tests.support.plugin"]
 
 
 @pytest.fixture(scope="session")
@@ -62,6 +31,15 @@ def _commands_leave_logging_alone():
     """Or one that ran in this process would change what later tests log, and where it goes."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("paddock.telemetry.configure_logging", lambda *_: None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _certificates_are_loaded_once():
+    """Each HTTP client would take a tenth of a second to load them, even for plain HTTP."""
+    with pytest.MonkeyPatch.context() as patch:
+        once = functools.cache(httpcore2.default_ssl_context)
+        patch.setattr(httpcore2, "default_ssl_context", once)
         yield
 
 
@@ -88,5 +66,22 @@ def smol_checkpoint():
 
 
 @pytest.fixture(scope="session")
-def smol_artifact(smol_checkpoint, tmp_path_factory):
-    return make_artifact(smol_checkpoint, tmp_path_factory.mktemp("smol") / "artifact")
+def smol_store(smol_checkpoint, tmp_path_factory):
+    """The store that a first `paddock run` leaves. One worker makes it for all. Change no file."""
+    own = tmp_path_factory.getbasetemp()
+    home = (own.parent if SIDE_BY_SIDE else own) / "smol"
+    with FileLock(home.with_suffix(".lock")):
+        if not (home / "made").exists():
+            with running_server(SMOL, "--max-context", 256, "--no-evaluate", home=home):
+                (home / "made").touch()
+    return home / "artifacts"
+
+
+@pytest.fixture(scope="session")
+def smol_artifact(smol_store, tmp_path_factory):
+    (manifest,) = smol_store.glob(f"*/{MANIFEST_FILE}")
+    folder = tmp_path_factory.mktemp("smol") / "artifact"
+    folder.mkdir()
+    for name in (MANIFEST_FILE, *read_manifest(manifest.parent).files):
+        (folder / name).hardlink_to(manifest.with_name(name))
+    return folder

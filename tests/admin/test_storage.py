@@ -66,7 +66,7 @@ def place(request, tmp_path):
     return make
 
 
-@pytest.mark.parametrize("kind", [LOCAL, pytest.param(SHARED, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", [LOCAL, SHARED])
 def test_a_backup_of_a_running_server_is_restored_elsewhere(place, tmp_path, kind):
     old, new, folder = place(kind), place(kind), tmp_path / "backups" / "monday"
     with scripted_arena("a", "b", "gone", **old) as arena:
@@ -95,7 +95,7 @@ def test_a_backup_of_a_running_server_is_restored_elsewhere(place, tmp_path, kin
         assert arena.board().num_votes == 4
 
 
-@pytest.mark.parametrize("kind", [LOCAL, pytest.param(SHARED, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", [LOCAL, SHARED])
 def test_databases_that_share_a_store_delete_only_what_neither_needs(place, tmp_path, kind):
     old = place(kind)
     trial = place(kind) | {"artifact_url": old["artifact_url"]}

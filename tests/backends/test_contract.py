@@ -19,7 +19,7 @@ from tests.support.checkpoints import transformers_logits
 from tests.support.engines import log_softmax
 from tests.support.llama_server import running_llama_server
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 STORY = "The keeper climbed the stairs of the lighthouse, and lit the lamp. "
 CHAT = ChatPrompt(messages=[{"role": "user", "content": "Tell me about the sea."}])
@@ -38,11 +38,8 @@ QUESTIONS = [
 @pytest.fixture(
     scope="module",
     params=[
-        "native",
-        *(
-            pytest.param(name, marks=pytest.mark.slow)
-            for name in ("replica", "transformers", "vllm", "openai")
-        ),
+        *("native", "replica", "transformers", "vllm"),
+        pytest.param("openai", marks=pytest.mark.programs),
     ],
 )
 async def backend(request, tiny_checkpoint, tmp_path_factory):

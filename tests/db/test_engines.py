@@ -12,7 +12,7 @@ from paddock.db.tables import StoredRow
 from paddock.errors import ConfigurationError
 from tests.support.scripted_front import wait_until
 
-pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+pytestmark = [pytest.mark.anyio, pytest.mark.programs]
 
 
 def add(session, key):

@@ -1,5 +1,8 @@
 """A real server with the smallest real model, started once for each module."""
 
+import os
+import shutil
+
 import openai
 import pytest
 
@@ -29,14 +32,17 @@ def storage(request):
 
 
 @pytest.fixture(scope="session")
-def home(tmp_path_factory):
+def home(smol_store, tmp_path_factory):
     """Shared, so that each model is quantized once."""
-    return tmp_path_factory.mktemp("home")
+    home = tmp_path_factory.mktemp("home")
+    shutil.copytree(smol_store, home / "artifacts", copy_function=os.link)
+    return home
 
 
 @pytest.fixture(scope="module")
 def server(home):
-    flags = ("--max-context", 1024, "--max-queue", 8)
+    # `smol_store` has stress-checked this model, and its profile would keep a core busy.
+    flags = ("--max-context", 1024, "--max-queue", 8, "--stress-requests", 0, "--no-evaluate")
     with running_server(SMOL, *flags, home=home, api_key=KEY) as server:
         yield server
 

@@ -101,6 +101,7 @@ def test_an_mpt_saved_as_bin_shards_battles(deploy, native, http, tmp_path):
     battle(http, record, native)
 
 
+@pytest.mark.programs
 def test_a_llama_server_battles_and_its_key_shows_nowhere(
     server, deploy, native, http, smol_checkpoint, tmp_path
 ):

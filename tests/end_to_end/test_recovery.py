@@ -83,7 +83,7 @@ def test_a_kill_in_each_stage_in_turn(storage, hub, tiny_checkpoint, tmp_path):
     assert list(sockets.iterdir()) == []
 
 
-@pytest.mark.slow
+@pytest.mark.programs
 def test_a_full_disk_is_named_and_the_server_goes_on(tiny_checkpoint, tmp_path):
     (home := tmp_path / "home").mkdir()
     mounting = ("unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=16m none "$0" && exec "$@"')

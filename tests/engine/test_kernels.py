@@ -9,7 +9,7 @@ import pytest
 
 from paddock.engine import _kernels
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 ROOT = Path(__file__).parents[2]
 

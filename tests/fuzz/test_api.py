@@ -8,7 +8,7 @@ import pytest
 from benchmarks.isolation import can_isolate, isolated
 from tests.support.postgres import postgres  # noqa: F401
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 
 @pytest.fixture

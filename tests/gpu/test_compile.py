@@ -11,7 +11,7 @@ import pytest
 
 from paddock.engine.gpu import kernels
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 ROOT = Path(__file__).parents[2]
 SOURCES = "".join(path.read_text() for path in Path(kernels.__file__).parent.glob("*.py"))

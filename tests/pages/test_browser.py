@@ -10,7 +10,7 @@ from tests.support.checkpoints import SMOL
 from tests.support.scripted_front import KEY, http_client
 from tests.support.server import WITH_ANY_JUDGE, running_server
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 HOUR_MS = 3_600_000

@@ -31,7 +31,7 @@ from tests.pages.driving import (
 from tests.support.scripted_arena import scripted_arena
 from tests.support.scripted_front import KEY, scripted_front
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.scripted_front import KEY, scripted_front
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 CHAT = """async ([url, key]) => {
   const response = await fetch(url + "/v1/chat/completions", {

@@ -8,7 +8,7 @@ from paddock.compare.report import write_report
 from tests.support.comparisons import run
 from tests.support.judges import Talker
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 MARKUP = "rude </p></style><script>alert(1)</script><img src=x> {{ 7 * 7 }} &lt;"
 

@@ -8,7 +8,7 @@ from tests.pages.driving import HTML, PHONE, button, expect
 from tests.support.scripted_arena import scripted_arena
 from tests.support.scripted_front import CHAT, KEY
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 
 @pytest.fixture

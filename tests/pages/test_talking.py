@@ -22,7 +22,7 @@ from tests.pages.driving import (
 from tests.support.scripted_arena import scripted_arena
 from tests.support.scripted_front import HANG, KEY, saying
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 SOLO = "org-solo_v1"  # it plays the front's own script, and stays out of battles
 CHAT = f"/ui/chat?model={SOLO}"

@@ -6,7 +6,7 @@ from tests.pages.driving import HTML, PHONE, button, expect
 from tests.support.scripted_arena import scripted_arena
 from tests.support.scripted_front import KEY
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 
 def test_a_turn_is_found_by_its_user_and_tried_on_another_model(visit):

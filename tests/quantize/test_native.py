@@ -207,9 +207,10 @@ def test_q4_meets_its_targets(tmp_path):
         *(pytest.param(*row, marks=pytest.mark.verify) for row in LARGER_MODELS.items()),
     ],
 )
-def test_q8_stays_close_to_transformers_on_chat_and_on_prose(tmp_path, model, limit):
+def test_q8_stays_close_to_transformers_on_chat_and_on_prose(smol_artifact, tmp_path, model, limit):
     checkpoint = fetch(model, progress=lambda _: None).folder
-    engine = make_engine(make_artifact(checkpoint, tmp_path / "out"), threads=2, pages=8)
+    artifact = smol_artifact if model == SMOL else make_artifact(checkpoint, tmp_path / "out")
+    engine = make_engine(artifact, threads=2, pages=8)
     rows = measured_rows(checkpoint, 512)
     divergences = [
         mean_kl(original, engine_logits(engine, row))

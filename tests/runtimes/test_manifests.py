@@ -176,6 +176,7 @@ def test_editing_a_ray_services_model_makes_a_new_cluster_and_the_old_one_drains
     assert spec["rayClusterDeletionDelaySeconds"] == drain
 
 
+@pytest.mark.programs
 def test_the_example_cluster_and_the_images_have_what_rays_launcher_needs(pytestconfig):
     example = YAML(typ="safe").load(pytestconfig.rootpath / "examples/ray-cluster.yaml")
     schema = distribution("ray").locate_file("ray/autoscaler/ray-schema.json")

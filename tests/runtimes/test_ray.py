@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.isolation import can_isolate, isolated
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.programs
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Tiny random checkpoints, saved by transformers."""
 
 import copy
+import functools
 import json
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from paddock.checkpoints.layout import Source
 from paddock.quantize.corpus import calibration_texts
 from paddock.quantize.native import quantize
+from tests.support.server import SIDE_BY_SIDE
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCABULARY_SIZE = 512
@@ -88,6 +90,8 @@ def edit_config(checkpoint):
 
 
 def make_artifact(checkpoint, out, quantization="q8", **options):
+    if SIDE_BY_SIDE:
+        options.setdefault("threads", 1)
     source = Source(name=checkpoint.name, revision="test", folder=checkpoint)
     quantize(source, out, quantization, progress=lambda _: None, **options)
     return out
@@ -107,6 +111,7 @@ def transformers_logits(checkpoint, rows):
         return [model(torch.tensor([list(row)])).logits[0].numpy() for row in rows]
 
 
+@functools.cache
 def _train_tokenizer():
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -118,7 +118,7 @@ def postgres():
             server.stop()
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+@pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request):
     """An empty database of each kind. None is SQLite in the home."""
     return None if request.param == "sqlite" else request.getfixturevalue("postgres").new_url()

@@ -28,7 +28,7 @@ from tests.support.kubernetes import CORE, SERVICES, running_kubernetes
 from tests.support.processes import children
 from tests.support.scripted_backend import until
 
-pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+pytestmark = [pytest.mark.anyio, pytest.mark.programs]
 
 IMAGE = "registry.example.com/paddock:1"
 
