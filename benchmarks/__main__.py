@@ -13,7 +13,6 @@ from typing import get_args
 
 from benchmarks.bench import Bench, Tuning
 from benchmarks.commands import BenchmarkError, run_command, say
-from benchmarks.limits import measure_peak
 from benchmarks.paddock_server import VARIANTS, Variant, start_paddock
 from benchmarks.peers.catalog import PEERS
 from benchmarks.plot import plot
@@ -58,7 +57,6 @@ def run(options: argparse.Namespace) -> Results:
     peers = [
         (peer, peer.convert(source)) for name, peer in PEERS.items() if name in options.engines
     ]
-    say("Measuring the machine's peak rates")
     results = Results(
         model=source.name,
         revision=source.revision,
@@ -66,7 +64,6 @@ def run(options: argparse.Namespace) -> Results:
         instruction_set=instruction_set(),
         threads=options.threads,
         tuned=options.tune != "never",
-        peak=measure_peak(options.threads),
     )
 
     def save() -> None:

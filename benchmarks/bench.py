@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from benchmarks.commands import say
-from benchmarks.limits import ModelCost, limit_seconds
+from benchmarks.limits import ModelCost, limit_seconds, measure_peak
 from benchmarks.paddock_server import NAME, PaddockServer
 from benchmarks.peers.catalog import Peer, Settings
 from benchmarks.peers.process import start_peer
@@ -52,10 +52,12 @@ class Bench:
                 if (server.name, workload.name) == (NAME, "reply")
             ]
             interleave(lanes, self.prompts.job, self.runs)
+        # Beside the timed runs, since a shared host's rates can drift by a quarter within an hour.
+        peak = self.results.peaks[workload.name] = measure_peak(self.results.threads)
         cost = ModelCost.from_config(self.config)
         for lane in lanes:
             job = sample if lane.workload == workload else self.prompts.job(lane.workload)
-            lane.timing.limit_seconds = limit_seconds(job, cost, self.results.peak)
+            lane.timing.limit_seconds = limit_seconds(job, cost, peak)
             self.results.timings.append(lane.timing)
 
     def _settings(self, peer: Peer, model: Path, workload: Workload, job: Job) -> Settings:

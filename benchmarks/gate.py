@@ -1,4 +1,7 @@
-"""Simulates the gate on candidates whose true scores are known. See docs/explanations/sequential-tests.md."""
+"""Simulates the gate on candidates whose true scores are known.
+
+See docs/explanations/sequential-tests.md.
+"""
 
 import argparse
 

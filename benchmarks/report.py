@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from benchmarks.limits import Peak
 from benchmarks.paddock_server import NAME as PADDOCK
 from benchmarks.peers.catalog import PEERS
 from benchmarks.results import Results, Timing
@@ -12,13 +13,11 @@ _HEADER = ("Workload", "Engine", "Median", "Range", "Speed against best peer", "
 
 
 def render(results: Results) -> str:
-    peak, timings = results.peak, results.timings
+    timings = results.timings
     lines = [
         f"{results.model} on {results.cpu}, {results.threads} threads; "
         f"Paddock uses {results.instruction_set}. Runs of each: {len(timings[0].seconds)}.",
-        f"Peak: {peak.int8_rate / 1e9:.0f} G int8 ({peak.int8_instruction}) and "
-        f"{peak.half_rate / 1e9:.0f} G 16-bit ({peak.half_instruction}) multiply-adds a second; "
-        f"{peak.read_rate / 1e9:.1f} GB/s read.",
+        *(_peak(workload, peak) for workload, peak in results.peaks.items()),
         "",
         *table([_HEADER, *(_row(timing, timings) for timing in timings)]),
     ]
@@ -30,6 +29,14 @@ def render(results: Results) -> str:
         lines += ["", f"The peers' settings ({'tuned' if results.tuned else 'NOT tuned'}):", ""]
         lines += [f"- {t.engine}, {t.workload}: `{json.dumps(t.settings)}`" for t in peers]
     return "\n".join(lines)
+
+
+def _peak(workload: str, peak: Peak) -> str:
+    return (
+        f"Peak beside {workload}: {peak.int8_rate / 1e9:.0f} G int8 ({peak.int8_instruction}) and "
+        f"{peak.half_rate / 1e9:.0f} G 16-bit ({peak.half_instruction}) multiply-adds a second; "
+        f"{peak.read_rate / 1e9:.1f} GB/s read."
+    )
 
 
 def _row(timing: Timing, timings: Sequence[Timing]) -> Sequence[str]:

@@ -28,5 +28,5 @@ class Results:
     instruction_set: str  # Paddock's; the peers choose their own
     threads: int
     tuned: bool
-    peak: Peak
     timings: list[Timing] = field(default_factory=list)
+    peaks: dict[str, Peak] = field(default_factory=dict)  # by workload

@@ -217,6 +217,9 @@ def test_cleaning_frees_only_what_paddock_fetched_and_nothing_waits_for(hub, tin
         arena.admin.teardown(waiting)
         arena.admin.wait(arena.admin.submit(MODEL, remote={"url": "http://127.0.0.1:1/v1"}))
         assert ("download", MODEL, True) in disk()
+        Home(home_of(arena)).comparisons.mkdir()
+        (Home(home_of(arena)).comparisons / "replies").write_text("Hello")
+        assert disk()["scratch", "paddock compare", False]["nbytes"] == 5
         assert "nothing: spare" in paddock("disk", "--home", home_of(arena))
         assert not any(spare for _, _, spare in disk("--clean"))
         assert open_store(home_of(arena) / "cache", home_of(arena)).keys() == ["a", "example-tiny"]

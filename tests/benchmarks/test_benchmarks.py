@@ -71,7 +71,8 @@ def test_the_report_compares_medians_with_the_fastest_peer():
         Timing("reply", "llama.cpp", {}, [20.0, 20.0, 20.0], 3.0),
         Timing("reply-1", "paddock", {}, [3.2, 3.2, 3.2], 2.4),
     ]
-    report = render(Results("model", "commit", "cpu", "avx2", 2, False, peak(1, 1, 1), timings))
+    peaks = {"reply": peak(1, 1, 1)}
+    report = render(Results("model", "commit", "cpu", "avx2", 2, False, timings, peaks))
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in report.splitlines()]
     assert ["reply", "paddock", "4.00 s", "3.00 to 9.00", "2.50x", "3.00 s", "75%"] in rows
     assert ["reply", "llama.cpp", "20.00 s", "20.00 to 20.00", "0.50x", "3.00 s", "15%"] in rows

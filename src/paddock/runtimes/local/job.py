@@ -10,11 +10,13 @@ from paddock.runtimes.protocol import Plain, Post
 from paddock.spec.progress import JobEvent, Progress, ReportJobEvent
 
 _PROGRESS_SECONDS = 0.1
+# Or glibc would hand each matrix's memory back to the system, and fault it in again for the next.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 async def run_in_child(call: Plain, post: Post) -> Plain:
     label = f"job {call['function'].partition(':')[2]}"
-    variables = inherited(*COMPUTE, *NETWORK, with_secrets=HUB_AND_STORE)
+    variables = inherited(*COMPUTE, *NETWORK, with_secrets=HUB_AND_STORE) | _KEEP_FREED_MEMORY
     child = await Child.start(label, "paddock.runtimes.local.job", call, variables)
     try:
         while "progress" in (message := await child.receive()):
