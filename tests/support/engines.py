@@ -92,5 +92,6 @@ def log_softmax(logits):
 
 
 def mean_kl(original, other):
-    p, q = log_softmax(original), log_softmax(other)
-    return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
+    """Row by row, since a real vocabulary would make each temporary hundreds of megabytes."""
+    rows = zip(map(log_softmax, original), map(log_softmax, other), strict=True)
+    return float(np.mean([(np.exp(p) * (p - q)).sum(axis=-1) for p, q in rows]))
