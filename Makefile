@@ -5,6 +5,8 @@ LARGE_MODEL := HuggingFaceTB/SmolLM2-1.7B-Instruct
 PYTHON ?= python3
 # Passed on to the program that the target runs, as in `make run ARGS="--port 9000"`.
 ARGS ?=
+# How often a benchmark times each thing.
+RUNS ?= 5
 
 # Test files run side by side. Many wait as well as compute, so three suit two cores.
 WORKERS ?= 3
@@ -17,7 +19,7 @@ NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 INSTALLED_FROM := pyproject.toml constraints.txt $(NATIVE_SOURCES)
 
 .PHONY: run test test-fast test-programs test-gpu verify lint format references freeze
-.PHONY: bench bench-gpu gpu-wheels clean
+.PHONY: docs bench bench-all bench-gpu gpu-wheels clean
 
 run: .venv/.paddock ## Serve MODEL
 	$(BIN)/paddock run $(MODEL) $(ARGS)
@@ -51,15 +53,20 @@ format: .venv/.dev
 references: .venv/.paddock ## Rewrite the pages that are generated from the code
 	$(BIN)/python -m tools.references
 
+docs: .venv/.docs ## Build the manual as a site, in build/manual
+	$(BIN)/zensical build --clean
+
 freeze: .venv/.test references ## For a release: keep its surface, and a home that it made
 	$(BIN)/python -m tests.releases.freeze $(ARGS)
 
-bench: .venv/.paddock ## Paddock against OpenVINO GenAI and llama.cpp
-	$(BIN)/python -m benchmarks $(ARGS)
-ifeq ($(ARGS),)
-	$(BIN)/python -m benchmarks --model $(LARGE_MODEL) --workloads reply --engines paddock openvino
-	$(BIN)/python -m benchmarks.scenarios
-endif
+bench: .venv/.paddock ## Paddock against OpenVINO GenAI and llama.cpp, then drafts and a first start
+	$(BIN)/python -m benchmarks --runs $(RUNS) --engines paddock paddock-drafts openvino llama.cpp $(ARGS)
+	$(BIN)/python -m benchmarks.scenarios --runs $(RUNS) --only lookup draft-model starting
+
+bench-all: .venv/.paddock ## Those, and the other precisions, a larger model and every scenario
+	$(BIN)/python -m benchmarks --runs $(RUNS)
+	$(BIN)/python -m benchmarks --runs $(RUNS) --model $(LARGE_MODEL) --workloads reply --engines paddock openvino
+	$(BIN)/python -m benchmarks.scenarios --runs $(RUNS)
 
 # Of the long checks, these are the ones that only a card can settle.
 GPU_CHECKS := not verify or logits_are_those or wide_model or measured_as
@@ -143,6 +150,10 @@ endef
 	$(call install,dev)
 	$(compile_libraries)
 	@touch .venv/.paddock .venv/.test $@
+
+.venv/.docs: .venv/.paddock
+	$(call install,docs)
+	@touch $@
 
 .venv/.verify: .venv/.dev
 	$(call install,dev verify)

@@ -1,13 +1,9 @@
 """Reads text files as people really save them: any BOM, line ending or common encoding."""
 
 import os
-import re
-from contextlib import suppress
 from pathlib import Path
 
 from paddock.errors import ConfigurationError
-
-_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 def read_bytes(path: Path, *, what: str, max_bytes: int) -> bytes:
@@ -30,9 +26,13 @@ def read_text(path: Path, *, what: str, max_bytes: int) -> str:
 
 def decode_text(data: bytes, *, what: str, max_bytes: int) -> str:
     """As `read_text`, for bytes that came another way, such as through a pipe."""
+    import chardet  # slow to import
+
     _check_size(len(data), what, max_bytes)
+    found = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=max_bytes)
     try:
-        text = _decode(data)
+        # It names no encoding for text with control characters, such as a terminal's colours.
+        text = data.decode(found["encoding"] or "utf-8")
     except UnicodeDecodeError:
         text = None
     if text is None or "\0" in text:
@@ -43,17 +43,6 @@ def decode_text(data: bytes, *, what: str, max_bytes: int) -> str:
     # Joining files leaves marks at the starts of lines, and DOS tools end a file with Ctrl-Z.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     return text.lstrip("\ufeff").removesuffix("\x1a")
-
-
-def _decode(data: bytes) -> str:
-    if not _CONTROL_BYTE.search(data):  # which UTF-16 and Japan's 7-bit encodings are full of
-        with suppress(UnicodeDecodeError):
-            return data.decode("utf-8")
-    import chardet  # slow to import, and slower to load its models
-
-    found = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data))
-    # It names no encoding for text with control characters, such as a terminal's colours.
-    return data.decode(found["encoding"] or "utf-8")
 
 
 def _check_size(size: int, what: str, max_bytes: int) -> None:
