@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from paddock.engine.drafts.lookup import Lookup
+from paddock.engine.drafts.small_model import SmallModel
 from paddock.engine.drafts.speculator import Speculator
 from paddock.engine.gpu.engine import OverlappingEngine
 from paddock.engine.gpu.executor import start_outcome
@@ -15,7 +16,7 @@ from paddock.errors import OutOfMemoryError
 from paddock.spec.sampling import Sampling
 from tests.support.checkpoints import VOCABULARY_SIZE
 from tests.support.drafts import EvenIds, Seer, random_jobs
-from tests.support.engines import Logits, drawn, generation, in_use, make_engine, run
+from tests.support.engines import CONTEXT, Logits, drawn, generation, in_use, make_engine, run
 
 pytestmark = pytest.mark.slow
 
@@ -110,6 +111,18 @@ def test_no_draft_changes_what_the_card_draws(card, artifact_of, seed):
     engine.speculator = Speculator([Seer([job], seed)], measures=False)
     assert drawn(*run(engine, generation([1, 2, 3], 40))) == drawn(job)
     assert engine.speculator.kept > 10
+
+
+def test_a_small_model_drafts_as_many_tokens_on_a_card_as_on_the_cpu(card, artifact_of):
+    artifact = artifact_of("llama")
+
+    def steps_with(small):
+        engine = make_engine(artifact)
+        engine.speculator = Speculator([SmallModel(small, CONTEXT)], measures=False)
+        run(engine, generation([1, 2, 3], 40))
+        return engine.steps
+
+    assert steps_with(overlapping(card, artifact)) == steps_with(make_engine(artifact)) < 15
 
 
 def test_a_reply_copies_one_row_of_logits_and_runs_ahead_from_then_on(card, artifact_of):

@@ -67,9 +67,10 @@ class SmallModel:
         }
         for job in own.values():
             self._engine.add(job)
-        for _ in range(max(counts.values()) + 1):
-            if not self._engine.is_idle:
-                self._engine.step()
+        # By the engine's own count: on a card, one call queues a step and the next finishes it.
+        last_step = self._engine.steps + max(counts.values()) + 1
+        while not self._engine.is_idle and self._engine.steps < last_step:
+            self._engine.step()
         for sequence, job in own.items():
             self._engine.cancel(job)
             self._guesses[sequence] = len(sequence.tokens), job.results
