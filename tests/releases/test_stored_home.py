@@ -15,7 +15,7 @@ from tests.support.scripted_front import http_client
 from tests.support.server import running_server
 
 # In nats. The AVX kernels are within 0.00004 of the stored answers. The portable ones round
-# otherwise, which has moved `q4` by up to 0.03. NEON is unmeasured, and is held to the same.
+# otherwise, which has moved `q4` by up to 0.03. NEON and AMX are unmeasured, and held to that.
 LOGPROB_TOLERANCE = 0.0005 if instruction_set().startswith("avx") else 0.04
 _MAY_CHANGE = {"fitted_at"}  # a server may fit the same votes again
 

@@ -1,1 +1,1 @@
-"""The native CPU engine: ids in, ids and scores out."""
+"""The native engine: ids in, ids and scores out."""

@@ -16,7 +16,7 @@ class EncodedTensor:
 
     encoding: str
     shape: tuple[int, ...]
-    arrays: Mapping[str, NDArray[Any]]  # C-contiguous uint8, uint16 or float32
+    arrays: Mapping[str, NDArray[Any]]  # C-contiguous uint8, uint16, uint32 or float32
     options: Mapping[str, int] = field(default_factory=dict)
 
     @property

@@ -93,7 +93,7 @@ def build_backbone(
 def _native(
     base: Frozen, out: Path, node: Home, threads: int | None, progress: ReportProgress
 ) -> Artifact:
-    """Always at 8 bits on the CPU, so that a head is served the states that it was fitted to."""
+    """A checkpoint is built at 8 bits on the CPU, so that a head meets the same states again."""
     if (folder := local_folder(base.model)) and (folder / MANIFEST_FILE).is_file():
         check_ready_made(folder)
         info = (artifact := Artifact(folder)).info
