@@ -1,12 +1,16 @@
 #include "thread_pool.h"
 
 #include <chrono>
+#include <system_error>
 
 namespace paddock {
 namespace {
 
 // Long enough to bridge the gaps inside a step, and short enough to sleep between steps.
 constexpr auto kAwakeTime = std::chrono::microseconds(200);
+
+// Attention needs about 200 KB, and with musl a `std::thread` has only 128.
+constexpr size_t kStackBytes = 8 << 20;
 
 // Spins for a microsecond or two, then offers the core to whoever else wants it.
 template <class Condition>
@@ -26,14 +30,24 @@ bool wait_briefly(const Condition& condition) {
 }  // namespace
 
 ThreadPool::ThreadPool(int threads) : shares_(threads) {
-  try {
-    for (int thread = 1; thread < threads; ++thread) {
-      workers_.emplace_back([this, thread] { work(thread); });
-    }
-  } catch (...) {
-    stop();
-    throw;
+  const auto begin = [](void* erased) -> void* {
+    ThreadPool& pool = *static_cast<ThreadPool*>(erased);
+    pool.work(++pool.started_);
+    return nullptr;
+  };
+  workers_.reserve(threads);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, kStackBytes);
+  int error = 0;
+  for (pthread_t worker; !error && int(workers_.size()) + 1 < threads;) {
+    error = pthread_create(&worker, &attributes, begin, this);
+    if (!error) workers_.push_back(worker);
   }
+  pthread_attr_destroy(&attributes);
+  if (!error) return;
+  stop();
+  throw std::system_error(error, std::generic_category());
 }
 
 ThreadPool::~ThreadPool() { stop(); }
@@ -45,7 +59,7 @@ void ThreadPool::stop() {
     ++job_;
   }
   wake_.notify_all();
-  for (std::thread& worker : workers_) worker.join();
+  for (const pthread_t worker : workers_) pthread_join(worker, nullptr);
 }
 
 // A quarter of what is left: each claim stalls the core, and the last ones must be small.

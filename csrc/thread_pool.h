@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -51,7 +53,8 @@ class ThreadPool {
   void stop();
 
   std::vector<Share> shares_;
-  std::vector<std::thread> workers_;
+  std::vector<pthread_t> workers_;
+  std::atomic<int> started_{0};  // workers, which take their numbers from this
   const void* task_ = nullptr;
   Call call_ = nullptr;
   alignas(128) std::atomic<int> unfinished_{0};

@@ -74,6 +74,7 @@ struct Amx {
 
 extern const Kernels kAvx512VnniKernels = kernels_named("avx512_vnni");
 #ifdef PADDOCK_AMX
+static_assert(kWeightOffset == 128, "rows that are packed for the tiles must suit the vectors too");
 extern const Kernels kAmxKernels = with_tiles<Amx, kTileRows + 1>(kernels_named("amx"));
 #endif
 

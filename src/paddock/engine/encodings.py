@@ -15,6 +15,7 @@ from paddock.engine.tensors import EncodedTensor, Floats, Tensors
 
 # Rows are encoded a few at a time, so that the temporaries stay in the processor's cache.
 _ROWS_AT_ONCE = 4 * PANEL_COLUMNS
+_MAX_ROTATION = 512
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class Basis:
         return EncodedTensor(
             encoding, shape, arrays | {"source_scales": self.source_scales}, options
         )
+
+
+def widest_rotation(depth: int) -> int:
+    """The largest power of two that divides `depth`, within reason."""
+    return min(depth & -depth, _MAX_ROTATION)
 
 
 def round_up(size: int, step: int) -> int:

@@ -73,10 +73,12 @@ def build_beside(
 def _on_best_hardware(work: Callable[..., object], source: Source, options: BuildOptions) -> None:
     """On a card if that is worth it. Replicas may leave too little of it, and then the CPU does."""
     try:
-        work(hardware=_card_for(source, options))
+        if card := _card_for(source, options):
+            work(hardware=card)
+            return
     except OutOfMemoryError:
         log.warning("the GPU has too little free memory, so the CPU quantizes", model=source.name)
-        work()
+    work()
 
 
 def _card_for(source: Source, options: BuildOptions) -> Hardware | None:

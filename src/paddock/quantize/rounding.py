@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddock.engine._kernels import BLOCK_DEPTH
-from paddock.engine.encodings import Basis, encode_int4, round_up
+from paddock.engine.encodings import Basis, encode_int4, round_up, widest_rotation
 from paddock.engine.graph import Graph, Linear
 from paddock.engine.tensors import EncodedTensor, Floats
 from paddock.spec.quantization import Quantization
@@ -17,7 +17,6 @@ Bits = Literal[4, 8, 16]
 
 _Q4_BITS = 4.4  # for each weight of the layers, on average; scales add a few hundredths
 
-_MAX_ROTATION = 512
 # A channel that was quiet on a little text may be loud on other text.
 _QUIETEST_CHANNEL = 0.3
 _NOISE_WORTH_GROUPS = 3
@@ -88,7 +87,7 @@ def choose_basis(sources: Floats, weights: Floats | None) -> Basis:
     scales = np.ones(sources.shape[1], np.float32)
     if weights is not None:
         scales = (_loudness(weights) / _loudness(sources)) ** 0.25
-    basis = Basis(scales, rotation=min(depth & -depth, _MAX_ROTATION), scale_group=depth)
+    basis = Basis(scales, rotation=widest_rotation(depth), scale_group=depth)
     # One step for a whole source is the fastest. Use one a block where that is much noisier.
     peaks = np.abs(basis.sources(sources)).reshape(len(sources), -1, BLOCK_DEPTH).max(axis=2)
     noise = np.square(peaks, dtype=np.float64) + 1e-60

@@ -8,7 +8,14 @@ from pydantic import BaseModel
 
 from paddock.engine import _kernels
 from paddock.engine.cpu.workspace import Workspace
-from paddock.engine.encodings import Basis, encode_int8, encode_vector, fuse, round_up
+from paddock.engine.encodings import (
+    Basis,
+    encode_int8,
+    encode_vector,
+    fuse,
+    round_up,
+    widest_rotation,
+)
 from paddock.engine.executor import Segment
 from paddock.engine.graph import Buffer, Graph, Linear, Projection
 from paddock.engine.tensors import EncodedTensor, Floats, Tensors
@@ -16,7 +23,6 @@ from paddock.engine.tensors import EncodedTensor, Floats, Tensors
 _TABLES = tuple(
     f"bert.embeddings.{kind}_embeddings.weight" for kind in ("word", "position", "token_type")
 )
-_MAX_ROTATION = 512
 
 
 class BertConfig(BaseModel):
@@ -66,7 +72,7 @@ def encode_bert(
     for op in _products(config.graph()):
         yield from ((name, encode_vector(read(name))) for name, _ in op.vectors())
         depth = round_up(op.source.width, _kernels.BLOCK_DEPTH)
-        rotation = min(depth & -depth, _MAX_ROTATION)
+        rotation = widest_rotation(depth)
         basis = Basis(np.ones(op.source.width, np.float32), rotation, scale_group=rotation)
         yield op.name, encode_int8(fuse(op, [read(name) for name, _ in op.weights()]), basis)
 
