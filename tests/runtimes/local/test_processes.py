@@ -1,6 +1,7 @@
 """What the local runtime does beyond the contract: processes, sockets and supervision."""
 
 import asyncio
+import itertools
 import logging
 import shutil
 import signal
@@ -14,9 +15,8 @@ import pytest
 
 from paddock.backends.protocol import result_of
 from paddock.errors import OutOfMemoryError, PaddockError, UnavailableError
-from paddock.replica import step_watch
 from paddock.replica.client import ReplicaClient
-from paddock.runtimes.local.replicas import Backoff
+from paddock.runtimes.local.replicas import Backoff, ReplicaProcess
 from paddock.runtimes.local.runtime import LocalRuntime
 from paddock.spec.deployment import EngineOptions, ReplicaSpec
 from paddock.spec.requests import ChatPrompt
@@ -128,8 +128,8 @@ async def test_a_replica_that_stops_answering_is_replaced(runtime, tiny_artifact
 
 
 async def test_a_step_past_the_limit_counts_as_a_hang(runtime, tiny_artifact, caplog, monkeypatch):
-    """The replica computes, as it answers, so its limit is ten times 4 s."""
-    monkeypatch.setattr(step_watch, "_COMPUTING_SHARE", 1e-6)
+    """The replica seems to compute all the while, so its limit is ten times 4 s."""
+    monkeypatch.setattr(ReplicaProcess, "cpu_seconds", itertools.count().__next__)
     model, steps = await loaded_on(runtime, spec_of(tiny_artifact)), [40.1, 39.9, 4.1]
 
     async def slow(_client):
