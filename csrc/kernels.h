@@ -203,8 +203,10 @@ struct Kernels {
 
   // Rotates the row's queries in place, and writes its keys and values to its page.
   void (*store_kv)(const StoreKvArgs&, int row, const Token&);
-  // Writes one fold (see `fold_floats`) for each of the bundle's queries.
-  void (*attend_span)(const AttendArgs&, const Bundle&, int span, float* folds);
+  // Writes one fold (see `fold_floats`) for each of the bundle's queries. For several spans,
+  // `scratch` has room for as many again.
+  void (*attend_spans)(const AttendArgs&, const Bundle&, int first_span, int end_span, float* folds,
+                       float* scratch);
   void (*merge_folds)(const AttendArgs&, const Bundle&, const float* later, float* folds);
   void (*finish_folds)(const AttendArgs&, const Bundle&, const float* folds);
 

@@ -95,7 +95,7 @@ std::optional<Kernels> after_trial(Kernels tiles, const Kernels& vectors) {
   const AttentionSample on_tiles = sample_attention(tiles), on_vectors = sample_attention(vectors);
   if (!multiplies_alike(tiles, vectors) || on_tiles.results != on_vectors.results) return {};
   // It takes four products of bytes for each of int16, so the tiles may well be the slower.
-  if (on_tiles.time >= on_vectors.time) tiles.attend_span = vectors.attend_span;
+  if (on_tiles.time >= on_vectors.time) tiles.attend_spans = vectors.attend_spans;
   return tiles;
 }
 

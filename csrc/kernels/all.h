@@ -2,6 +2,7 @@
 
 // clang-format off
 #include "vector_math.h"
+#include "prefetch.h"
 #include "tile.h"
 #include "products.h"
 #include "pack.h"
@@ -20,6 +21,6 @@ constexpr LinearKernels kLinear{sizeof(typename Method::Value), pack_row<Method>
 
 template <class ManyRows = Direct>
 constexpr Kernels kernels_named(const char* name) {
-  return {name,        kLinear<Direct>, kLinear<ManyRows>, reduce_rows, store_kv, attend_span<>,
+  return {name,        kLinear<Direct>, kLinear<ManyRows>, reduce_rows, store_kv, attend_spans<>,
           merge_folds, finish_folds,    elementwise,       add_scaled,  convolve, delta_rule};
 }

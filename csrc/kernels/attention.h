@@ -2,6 +2,7 @@
 // go through it as one matrix, so shared text is read from memory once for all its readers.
 
 constexpr int kQueryStride = kMaxHeadDim + 32;  // an odd number of cache lines
+constexpr int kOpeningBytes = 8192;             // of a span, asked for while its work is set up
 constexpr int kPageVectors = kPageTokens / kLanes;
 
 struct Queries {
@@ -25,7 +26,7 @@ struct Sight {
   PADDOCK_INLINE Floats operator()(int slot, Floats value, float otherwise) const {
     if constexpr (!kPartial) return value;
     const Ints slots = lane_numbers() + slot;
-    return (slots >= first) & (slots <= last) ? value : splat(otherwise);
+    return ((slots >= first) & (slots <= last)) ? value : splat(otherwise);
   }
 };
 
@@ -82,8 +83,8 @@ PADDOCK_NOINLINE void weigh(const Queries& queries, const Visit tile, int head_d
 
 template <int kRows, int kRowStride, class Finish>
 PADDOCK_NOINLINE void multiply_int16(const int16_t* rows, const uint8_t* panel, int lines,
-                                     Prefetcher& shared, Finish finish) {
-  Prefetcher prefetcher = shared;
+                                     RangePrefetcher& shared, Finish finish) {
+  RangePrefetcher prefetcher = shared;
   Slice<Ints, kRows> slice{};
   slice.template accumulate<kRowStride * 2>(reinterpret_cast<const uint8_t*>(rows), panel, lines,
                                             prefetcher, DotInt16{});
@@ -97,7 +98,7 @@ class PageOnVectors {
   PageOnVectors(const Visit& visit, const uint8_t* next_page, int head_dim)
       : page_(visit.page),
         head_dim_(head_dim),
-        prefetcher_(next_page, scales_offset(head_dim), visit.rows) {}
+        prefetcher_(next_page, scales_offset(head_dim), divide_up(visit.rows, kSliceRows)) {}
 
   PADDOCK_INLINE void score(const int16_t* queries, int rows, int slots, TileScores& scores) {
     const int padded = padded_head_dim(head_dim_);
@@ -131,7 +132,7 @@ class PageOnVectors {
  private:
   const uint8_t* page_;
   int head_dim_;
-  Prefetcher prefetcher_;
+  RangePrefetcher prefetcher_;
 };
 
 template <class Page>
@@ -200,24 +201,29 @@ int plan_visits(const AttendArgs& args, const Bundle& bundle, int span, Visit* v
 }
 
 template <auto kVisitPage = visit_page<PageOnVectors>>
-void attend_span(const AttendArgs& args, const Bundle& bundle, int span, float* folds) {
-  Visit visits[kSpanPages * kBundleRows];
-  const int count = plan_visits(args, bundle, span, visits);
+void attend_spans(const AttendArgs& args, const Bundle& bundle, int first_span, int end_span,
+                  float* folds, float* scratch) {
   const auto prefetch_scales = [&](const uint8_t* page) {
     prefetch(page + scales_offset(args.head_dim), sizeof(PageScales));
   };
-  if (count) {
-    prefetch(visits[0].page, kStreamAheadBytes);
-    prefetch_scales(visits[0].page);
-  }
   Queries queries;
-  gather_queries(args, bundle, queries);
-  for (int row = 0; row < bundle.count * (args.heads / args.kv_heads); ++row) {
-    Fold(folds, row, args.head_dim).clear();
-  }
-  for (int i = 0; i < count; ++i) {
-    const uint8_t* next_page = visits[lesser(i + 1, count - 1)].page;
-    prefetch_scales(next_page);
-    kVisitPage(queries, visits[i], next_page, args.head_dim, folds);
+  for (int span = first_span; span < end_span; ++span) {
+    Visit visits[kSpanPages * kBundleRows];
+    const int count = plan_visits(args, bundle, span, visits);
+    if (count) {
+      prefetch(visits[0].page, kOpeningBytes);
+      prefetch_scales(visits[0].page);
+    }
+    if (span == first_span) gather_queries(args, bundle, queries);
+    float* own = span == first_span ? folds : scratch;
+    for (int row = 0; row < bundle.count * (args.heads / args.kv_heads); ++row) {
+      Fold(own, row, args.head_dim).clear();
+    }
+    for (int i = 0; i < count; ++i) {
+      const uint8_t* next_page = visits[lesser(i + 1, count - 1)].page;
+      prefetch_scales(next_page);
+      kVisitPage(queries, visits[i], next_page, args.head_dim, own);
+    }
+    if (span != first_span) merge_folds(args, bundle, own, folds);
   }
 }

@@ -26,7 +26,7 @@ PADDOCK_NOINLINE void sum_column_terms(const LinearArgs& args, const uint8_t* pa
 
 template <int kRows, class Method, class Dot>
 PADDOCK_NOINLINE void multiply_ints(const LinearArgs& args, const PackedRows& packed, int row,
-                                    Columns columns, Prefetcher& shared, float* out) {
+                                    Columns columns, WeightPrefetcher& shared, float* out) {
   constexpr int kValueBytes = sizeof(typename Method::Value), kRowBytes = kBlockDepth * kValueBytes;
   constexpr int kLines = kRowBytes / Dot::kInputBytes;
   const Dot dot(args);
@@ -34,7 +34,7 @@ PADDOCK_NOINLINE void multiply_ints(const LinearArgs& args, const PackedRows& pa
   const uint8_t* rows = packed.values + packed_offset(row, 0, args.depth) * kValueBytes;
   const float* scales = packed.scales + group_offset(row, 0, groups);
   const int32_t* corrections = packed.corrections + group_offset(row, 0, groups);
-  Prefetcher prefetcher = shared;
+  WeightPrefetcher prefetcher = shared;
   Slice<Ints, kRows> slice;
   slice.each([&](Ints&, int r, int c) { store(out + r * kPanelColumns + c, Floats{}); });
   for (int group = 0; group < groups; ++group, scales += kTileRows, corrections += kTileRows) {
@@ -59,11 +59,11 @@ PADDOCK_NOINLINE void multiply_ints(const LinearArgs& args, const PackedRows& pa
 
 template <int kRows, class Dot>
 PADDOCK_NOINLINE void multiply_floats(const LinearArgs& args, const PackedRows& packed, int row,
-                                      Columns columns, Prefetcher& shared, float* out) {
+                                      Columns columns, WeightPrefetcher& shared, float* out) {
   constexpr int kRowBytes = kBlockDepth * sizeof(float);
   constexpr int kLines = kRowBytes / Dot::kInputBytes;
   const uint8_t* rows = packed.values + packed_offset(row, 0, args.depth) * sizeof(float);
-  Prefetcher prefetcher = shared;
+  WeightPrefetcher prefetcher = shared;
   Slice<Floats, kRows> slice{};
   for (int block = 0; block < args.depth; block += kBlockDepth) {
     slice.template accumulate<kRowBytes>(rows, columns.weights, kLines, prefetcher, Dot{});
@@ -83,7 +83,8 @@ PADDOCK_INLINE auto multiplier(Encoding encoding) {
 
 template <class Method>
 PADDOCK_INLINE void multiply_tile(const LinearArgs& args, const PackedRows& packed, int first,
-                                  int rows, Columns panel, Prefetcher& prefetcher, TileSums& sums) {
+                                  int rows, Columns panel, WeightPrefetcher& prefetcher,
+                                  TileSums& sums) {
   const auto run = [&](auto multiply, int row, int column) {
     multiply(args, packed, first + row, {panel.weights + column * kCellBytes, panel.terms + column},
              prefetcher, &sums[row][column]);
@@ -144,9 +145,8 @@ void multiply_panel(const LinearArgs& args, const PackedRows& packed, int panel,
                     int rows, float* terms) {
   const size_t panel_bytes = size_t(args.depth) * kPanelColumns * int(args.encoding) / 8;
   const uint8_t* weights = args.weights + panel * panel_bytes;
-  const bool reads_once = Prefetcher::kPasses == 1 && rows <= kSliceRows;
-  Prefetcher prefetcher(weights + (reads_once ? kStreamAheadBytes : panel_bytes), panel_bytes, rows,
-                        args.encoding == Encoding::kF32 ? kF32SliceRows : kSliceRows);
+  const int slices = divide_up(rows, args.encoding == Encoding::kF32 ? kF32SliceRows : kSliceRows);
+  WeightPrefetcher prefetcher(weights + panel_bytes, panel_bytes, slices);
   if (args.column_scales) prefetch(args.column_scales + panel * kPanelColumns, kLineBytes);
   const int columns = args.output == Output::kGated ? kPanelColumns / 2 : kPanelColumns;
   if constexpr (Method::kHasColumnTerms) {

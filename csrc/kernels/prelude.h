@@ -12,9 +12,11 @@
 //   dot_int8(sum, w, x)        adds each lane's four products of (w - 128 + kWeightOffset) and x,
 //                              w being unsigned and x signed
 //
-// These files use nothing from the standard library: the linker keeps one copy of an inline
+// These files call nothing in the standard library: the linker keeps one copy of an inline
 // function, and it might keep the one with instructions that this processor lacks.
 #pragma once
+
+#include <type_traits>
 
 #include "../kernels.h"
 

@@ -58,12 +58,8 @@ void attend_by_bundle(Threads& threads, const AttendArgs& args,
   float* scratch = threads.per_thread.reserve<float>(2 * floats * threads.pool.size());
   threads.pool.for_each(int(bundles.size()), [&](int task, int thread) {
     const SpannedBundle& bundle = bundles[task];
-    float *folds = scratch + 2 * floats * thread, *later = folds + floats;
-    kernels.attend_span(args, bundle, bundle.first_span, folds);
-    for (int span = bundle.first_span + 1; span < bundle.end_span; ++span) {
-      kernels.attend_span(args, bundle, span, later);
-      kernels.merge_folds(args, bundle, later, folds);
-    }
+    float* folds = scratch + 2 * floats * thread;
+    kernels.attend_spans(args, bundle, bundle.first_span, bundle.end_span, folds, folds + floats);
     kernels.finish_folds(args, bundle, folds);
   });
 }
@@ -89,7 +85,9 @@ void attend_by_span(Threads& threads, const AttendArgs& args,
   const Kernels& kernels = threads.kernels;
   float* scratch = threads.values.reserve<float>(floats);
   threads.pool.for_each(int(parts.size()), [&](int task, int) {
-    kernels.attend_span(args, *parts[task].bundle, parts[task].span, scratch + parts[task].offset);
+    const Part& part = parts[task];
+    kernels.attend_spans(args, *part.bundle, part.span, part.span + 1, scratch + part.offset,
+                         nullptr);
   });
   threads.pool.for_each(int(bundles.size()), [&](int task, int) {
     const SpannedBundle& bundle = bundles[task];

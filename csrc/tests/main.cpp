@@ -23,7 +23,7 @@ void test_trial_of_tiles() {
   expect(bool(after_trial(kEmulatedAmxKernels, kPortableKernels)), "sound tiles were refused");
   Kernels unpacked = kEmulatedAmxKernels, blind = kPortableKernels;
   unpacked.many_rows.pack_row = kPortableKernels.many_rows.pack_row;
-  unpacked.attend_span = kPortableKernels.attend_span;
+  unpacked.attend_spans = kPortableKernels.attend_spans;
   blind.finish_folds = [](const AttendArgs&, const Bundle&, const float*) {};
   expect(!after_trial(unpacked, kPortableKernels), "wrong products passed the trial");
   expect(!after_trial(blind, kPortableKernels), "wrong attention passed the trial");

@@ -30,6 +30,6 @@ template <class Unit, int kLeastRows>
 constexpr Kernels with_tiles(Kernels kernels) {
   kernels.few_rows = {1, pack_row_for_tiles<Direct>, multiply_panel_on_tiles<Unit, kManyRows>};
   kernels.many_rows = {1, pack_row_for_tiles<Unsigned>, multiply_panel_on_tiles<Unit, kLeastRows>};
-  kernels.attend_span = attend_span<visit_page_on_tiles<Unit>>;
+  kernels.attend_spans = attend_spans<visit_page_on_tiles<Unit>>;
   return kernels;
 }
