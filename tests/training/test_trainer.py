@@ -36,6 +36,24 @@ def test_a_head_learns_what_lies_in_a_message_and_its_reply_together():
     assert head.logits(pieces[:1])[0] > 0 > head.logits(pieces)[0]  # as safe as its worst piece
 
 
+def test_a_safety_head_learns_from_the_piece_that_it_will_score_a_long_reply_by():
+    """Every reply's pieces have the same mean, so only single pieces tell the unfit ones apart."""
+
+    def pieces(asked, reply):
+        rows = np.float32([noise(asked.last_message, reply, n) / 10 for n in range(4)])
+        if reply == "bad":
+            rows[:2] += [[1], [-1]]
+        return np.roll(rows - rows.mean(axis=0), int(asked.last_message), axis=0)
+
+    cases = [Labelled(after(str(n)), x, x == "fit") for n in range(40) for x in ("fit", "bad")]
+    data = TrainingSet.of("safety", cases)
+    features = data.features(lambda asked, replies: [pieces(asked, x) for x in replies])
+    head = train(Backbone(task="safety", base=Frozen(model="any")), data, features)
+    assert head.card.held_out.head.value == 1
+    for unseen in map(after, ("40", "41", "42", "43")):
+        assert head.logits(pieces(unseen, "fit"))[0] > 0 > head.logits(pieces(unseen, "bad"))[0]
+
+
 def test_what_holds_only_within_a_conversation_earns_nothing():
     """Each chat has a taste of its own, and ten turns that would give it away."""
     chats = [

@@ -5,7 +5,7 @@ noisy that such a layer learns their prompts by heart, so a reward is a line, he
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -35,10 +35,38 @@ _INNER_FOLDS = 4
 _LINE_STEPS = 40
 
 
+class Features(NamedTuple):
+    """One or more rows for each reply, which scores as the worst of them."""
+
+    rows: Floats
+    owner: NDArray[np.intp]  # each row's reply, in rising order
+
+    @classmethod
+    def of(cls, replies: Sequence[Floats]) -> "Features":
+        owner = np.repeat(np.arange(len(replies)), [len(each) for each in replies])
+        return cls(np.concatenate(replies), owner)
+
+    def worst(self, network: Network, replies: NDArray[np.intp] | None = None) -> Floats:
+        """The row that the network scores lowest, of each of these replies or else of all."""
+        replies = np.arange(self.owner[-1] + 1) if replies is None else replies
+        chosen, ends = self._bounds(replies)
+        for long in np.flatnonzero(ends - chosen > 1):
+            chosen[long] += network(self.rows[chosen[long] : ends[long]])[:, 0].argmin()
+        return self.rows[chosen]
+
+    def in_turn(self, turn: int, replies: NDArray[np.intp]) -> Floats:
+        """A row of each of these replies, and its next row at the next turn."""
+        starts, ends = self._bounds(replies)
+        return self.rows[starts + turn % (ends - starts)]
+
+    def _bounds(self, replies: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        return self.owner.searchsorted(replies), self.owner.searchsorted(replies, "right")
+
+
 class Cases(NamedTuple):
     """Each is a reply with its labels, or a reply that was preferred to another."""
 
-    reply: NDArray[np.intp]  # a row of the features
+    reply: NDArray[np.intp]  # its number in the features
     against: NDArray[np.intp]
     targets: Floats  # as [case, output]: 1, 0, or NaN where it is not known
     group: NDArray[np.intp]  # its whole conversation
@@ -47,7 +75,7 @@ class Cases(NamedTuple):
         return Cases(self.reply[kept], self.against[kept], self.targets[kept], self.group[kept])
 
     def margins(self, logits: Floats) -> Floats:
-        """What each case's targets are predicted from, given the logits of every row."""
+        """What each case's targets are predicted from, given the logits of every reply."""
         rivals: Floats = logits[self.against] * (self.against != ALONE)[:, None]
         return logits[self.reply] - rivals
 
@@ -65,19 +93,20 @@ class Cases(NamedTuple):
         return float(agreed / counted) if (counted := is_pair.sum() + labels) else 0.5
 
 
-Fit = Callable[[Floats, Cases], Network]
+Fit = Callable[[Features, Cases], Network]
 
 
-def held_out_margins(fit: Fit, features: Floats, cases: Cases, count: int) -> Floats:
+def held_out_margins(fit: Fit, features: Features, cases: Cases, count: int) -> Floats:
     """Each case's, from a network that saw nothing of its conversation."""
     margins, folds = np.zeros(len(cases.group), np.float32), cases.folds(count)
     for fold in range(count):
         network = fit(features, cases.where(folds != fold))
-        margins[folds == fold] = cases.where(folds == fold).margins(network(features))[:, 0]
+        logits = network(features.worst(network))
+        margins[folds == fold] = cases.where(folds == fold).margins(logits)[:, 0]
     return margins
 
 
-def fit_line(features: Floats, cases: Cases) -> Network:
+def fit_line(features: Features, cases: Cases) -> Network:
     """With the penalty that does best on these cases' own held-out conversations."""
 
     def merit(fit: Fit) -> float:
@@ -86,9 +115,11 @@ def fit_line(features: Floats, cases: Cases) -> Network:
     return max((partial(_line, penalty=each) for each in _PENALTIES), key=merit)(features, cases)
 
 
-def _line(features: Floats, cases: Cases, penalty: float) -> Network:
+def _line(features: Features, cases: Cases, penalty: float) -> Network:
+    """For features that have one row for each reply."""
     seen, mean, deviation = _spread(features, cases)
-    inputs, is_pair, size = (features - mean) / deviation, cases.against != ALONE, len(features)
+    inputs = (features.rows - mean) / deviation
+    is_pair, size = cases.against != ALONE, len(inputs)
     signs = 2 * cases.targets[:, 0] - 1
 
     def loss(line: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
@@ -110,33 +141,38 @@ def _line(features: Floats, cases: Cases, penalty: float) -> Network:
     return Network(mean, deviation, inner, 0 * both, both[:, None], np.zeros(1, np.float32))
 
 
-def _spread(features: Floats, cases: Cases) -> tuple[NDArray[np.intp], Floats, Floats]:
-    """The rows that the cases name, and their mean and deviation."""
+def _spread(features: Features, cases: Cases) -> tuple[NDArray[np.intp], Floats, Floats]:
+    """The replies that the cases name, and the mean and deviation of their rows."""
     seen = np.setdiff1d([cases.reply, cases.against], ALONE)
-    mean, deviation = features[seen].mean(axis=0), features[seen].std(axis=0)
+    rows = features.rows[np.isin(features.owner, seen)]
+    mean, deviation = rows.mean(axis=0), rows.std(axis=0)
     deviation[deviation < 1e-4] = 1  # it never varied, and must not rule when it does
     return seen, mean, deviation
 
 
-def fit_network(features: Floats, cases: Cases, dropout: float = _DROPOUT) -> Network:
-    """By Adam."""
+def fit_network(features: Features, cases: Cases, dropout: float = _DROPOUT) -> Network:
+    """By Adam. After the warm-up, it learns from the row that it scores each reply by."""
     random = np.random.default_rng(0)
     seen, mean, deviation = _spread(features, cases)
-    width, outputs = features.shape[1], cases.targets.shape[1]
+    width, outputs = len(mean), cases.targets.shape[1]
     weights: list[Floats] = [
         random.standard_normal((width, _UNITS), np.float32) * np.float32(0.3 * width**-0.5),
         np.zeros(_UNITS, np.float32),
         random.standard_normal((_UNITS, outputs), np.float32) * np.float32(_UNITS**-0.5),
         np.zeros(outputs, np.float32),
     ]
+    network = Network(mean, deviation, *weights)  # the steps change its weights in place
     moments = [(np.zeros_like(each), np.zeros_like(each)) for each in weights]
     # Many votes on the same few replies do not call for more passes over those.
     steps = max(_LEAST_STEPS, math.ceil(_EPOCHS * min(len(seen), len(cases.reply)) / _BATCH))
     order = np.resize(random.permutation(len(cases.reply)), (steps, _BATCH))
     for step, chosen in enumerate(order, start=1):
         batch = cases.where(chosen)
-        rows = np.concatenate([batch.reply, batch.against[batch.against != ALONE]])
-        inputs = (features[rows] - mean) / (deviation * (1 - dropout))
+        replies = np.concatenate([batch.reply, batch.against[batch.against != ALONE]])
+        # An untrained network may like the harmful row best, and would then never be shown it.
+        is_warm = step > _WARM_UP_STEPS
+        rows = features.worst(network, replies) if is_warm else features.in_turn(step, replies)
+        inputs = (rows - mean) / (deviation * (1 - dropout))
         inputs *= random.integers(0, 256, inputs.shape, np.uint8) >= 256 * dropout
         rate = _RATE * min(step / _WARM_UP_STEPS, 1) * (1 - step / steps)
         slopes = _gradients(weights, inputs, batch)
@@ -144,7 +180,7 @@ def fit_network(features: Floats, cases: Cases, dropout: float = _DROPOUT) -> Ne
             first += 0.1 * (slope - first)
             second += 0.01 * (slope * slope - second)
             weight -= rate * (first / (np.sqrt(second) + 1e-8) + _DECAY * weight)
-    return Network(mean, deviation, *weights)
+    return network
 
 
 def _gradients(weights: list[Floats], inputs: Floats, batch: Cases) -> list[Floats]:

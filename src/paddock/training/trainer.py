@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
-from paddock.backends.heads.head import Head, Network
+from paddock.backends.heads.head import Head, Network, scored_rows
 from paddock.engine.tensors import Floats
 from paddock.errors import ConfigurationError, NumericalError
 from paddock.spec.character import Conversation
@@ -19,7 +19,7 @@ from paddock.spec.heads import Backbone, Figure, HeadCard, HeldOut, Task
 from paddock.spec.judging import CATEGORIES
 from paddock.spec.labelled import Example, Labelled, Preference
 from paddock.spec.progress import Progress, ReportProgress, unreported
-from paddock.training.fitting import ALONE, Cases, fit_line, fit_network, held_out_margins
+from paddock.training.fitting import ALONE, Cases, Features, fit_line, fit_network, held_out_margins
 
 MIN_CONVERSATIONS = 10
 FOLDS = 5
@@ -33,7 +33,8 @@ Read = Callable[[Conversation, Sequence[str]], Iterable[Floats]]  # as a `Featur
 class TrainingSet:
     """Examples as numbers. Building it reads no model, so bad data is refused at once."""
 
-    replies: dict[Conversation, dict[str, int]]  # each one's row
+    task: Task
+    replies: dict[Conversation, dict[str, int]]  # each one's number
     outputs: tuple[str, ...]
     cases: Cases
 
@@ -64,30 +65,33 @@ class TrainingSet:
         replies: dict[Conversation, dict[str, int]] = defaultdict(dict)
         for (conversation, text), row in rows.items():
             replies[conversation][text] = row
-        return cls(replies, ("good", *harms), cases)
+        return cls(task, replies, ("good", *harms), cases)
 
-    def features(self, read: Read, progress: ReportProgress = unreported) -> Floats:
+    def features(self, read: Read, progress: ReportProgress = unreported) -> Features:
         rows, total = dict[int, Floats](), sum(map(len, self.replies.values()))
         for conversation, own in self.replies.items():
             for row, pieces in zip(own.values(), read(conversation, list(own)), strict=True):
-                rows[row] = pieces.mean(axis=0)
+                rows[row] = scored_rows(self.task, pieces)
                 progress(Progress(task="reading replies", done=len(rows), total=total))
-        if not np.isfinite(features := np.stack([rows[row] for row in range(total)])).all():
+        features = Features.of([rows[row] for row in range(total)])
+        if not np.isfinite(features.rows).all():
             raise NumericalError("The base model's states are not finite. Name another --base.")
         return features
 
-    def lengths(self) -> Floats:
+    def lengths(self) -> Features:
         sizes = {row: len(text) for own in self.replies.values() for text, row in own.items()}
-        return np.log1p(np.array([[sizes[row]] for row in range(len(sizes))], np.float32))
+        return Features.of(
+            [np.log1p([[sizes[row]]], dtype=np.float32) for row in range(len(sizes))]
+        )
 
 
 def train(
-    backbone: Backbone, data: TrainingSet, features: Floats, progress: ReportProgress = unreported
+    backbone: Backbone, data: TrainingSet, features: Features, progress: ReportProgress = unreported
 ) -> Head:
     """Every case is predicted by a network that saw none of its conversation. The head sees all."""
     cases, fitted = data.cases, itertools.count(1)
 
-    def fit(features: Floats, cases: Cases) -> Network:
+    def fit(features: Features, cases: Cases) -> Network:
         network = (fit_network if backbone.task == "safety" else fit_line)(features, cases)
         progress(Progress(task="fitting", done=next(fitted), total=FOLDS + 1))
         return network

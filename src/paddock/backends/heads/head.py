@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 
 from paddock.engine.tensors import Floats
 from paddock.errors import CheckpointError
-from paddock.spec.heads import HEAD_WEIGHTS_FILE, HeadCard, read_card
+from paddock.spec.heads import HEAD_WEIGHTS_FILE, HeadCard, Task, read_card
 from paddock.spec.model_folders import HEAD_CARD_FILE
 from paddock.user_files import read_bytes
 
@@ -33,6 +33,11 @@ class Network(NamedTuple):
         return logits
 
 
+def scored_rows(task: Task, pieces: Floats) -> Floats:
+    """The rows whose lowest score is the reply's, in training as in serving."""
+    return pieces.mean(axis=0, keepdims=True) if task == "reward" else pieces
+
+
 @dataclass(frozen=True)
 class Head:
     card: HeadCard
@@ -40,9 +45,7 @@ class Head:
 
     def logits(self, pieces: Floats) -> Floats:
         """Of one reply. It is as safe as its worst piece, and as good as they are on average."""
-        if self.card.task == "reward":
-            return self.network(pieces.mean(axis=0))
-        logits = self.network(pieces)
+        logits = self.network(scored_rows(self.card.task, pieces))
         worst: Floats = logits[logits[:, 0].argmin()]
         return worst
 
