@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from paddock.backends import limits
-from paddock.backends.vllm.grammar import tokens_by_id, with_turn_ends
 from paddock.errors import InvalidRequestError
 from paddock.spec.deployment import ModelInfo
 from paddock.spec.events import Started, Tokenized
@@ -82,8 +81,7 @@ class Planner:
             grammar = reply_grammar(schema, calls, start, tokenizer.special_tokens)
             constraint = self._compile(grammar)
             if self._info.backend == "vllm":
-                grammar = reply_grammar(schema, calls, start, tokens_by_id(self._codec))
-                grammar = with_turn_ends(grammar, self._codec)
+                grammar = self._vllm_grammar(schema, calls, start)
         end_ids = self._codec.turn_end_ids if grammar or _is_turn(prompt) else self._codec.end_ids
         sampling, breakers, spared = request.sampling, frozenset[int](), frozenset[int]()
         if sampling.dry_multiplier:  # a turn must be able to end as the last one did
@@ -145,6 +143,19 @@ class Planner:
             raise InvalidRequestError("The prompt is empty. Give it some text.", param="prompt")
         limits.check_ids(ids, "prompt", self._info)
         return ids, start, Started(prompt_tokens=len(ids), model_input=model_input, dropped=dropped)
+
+    def _vllm_grammar(
+        self, schema: dict[str, Any] | None, calls: CallSyntax | None, start: ReplyStart | None
+    ) -> str:
+        """vLLM's llguidance reads tokenizer.json in its own way."""
+        tokenizer = self._codec.tokenizer
+        # It takes every added `<tag>` as special, so no text in a grammar matches one.
+        added = tokenizer.added_tokens.items()
+        tags = {text: id for text, id in added if text.startswith("<") and text.endswith(">")}
+        lark = reply_grammar(schema, calls, start, tokenizer.special_tokens | tags)
+        # It knows only the tokenizer's EOS as an end, which for Gemma is not what ends a turn.
+        ends = ",".join(map(str, sorted(self._codec.turn_end_ids)))
+        return f"start: reply <[{ends}]>?\nreply:{lark.removeprefix('start:')}"
 
     def _compile(self, lark: str) -> "GrammarConstraint":
         with self._compiler_lock:
