@@ -25,3 +25,8 @@ class EncodedTensor:
 
 
 Tensors = Mapping[str, EncodedTensor]
+
+
+def widen_bf16(bits: NDArray[np.uint16]) -> Floats:
+    """A bf16 is the upper half of a float."""
+    return (bits.astype(np.uint32) << 16).view(np.float32)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from paddock.engine import _kernels
 from paddock.engine.adapter import own_embeddings
 from paddock.engine.cache.cache import CacheShape
@@ -11,7 +9,7 @@ from paddock.engine.cpu.cache_memory import CacheMemory
 from paddock.engine.cpu.workspace import Workspace
 from paddock.engine.executor import Copy, Segment
 from paddock.engine.graph import Attention, DeltaRule, Graph, Op
-from paddock.engine.tensors import Floats, Tensors
+from paddock.engine.tensors import Floats, Tensors, widen_bf16
 
 
 class CpuExecutor:
@@ -48,8 +46,7 @@ class CpuExecutor:
     def run(self, token_ids: Sequence[int], segments: Sequence[Segment]) -> Floats:
         ids, own = own_embeddings(token_ids, segments)
         for embedding, table in self._tables:
-            # A bf16 is the upper half of a float.
-            rows = (table[ids].astype(np.uint32) << 16).view(np.float32)
+            rows = widen_bf16(table[ids])
             for row, values in own.items():
                 rows[row] = values
             self._workspace.embed(embedding, rows)

@@ -11,7 +11,7 @@ from paddock.engine.cpu.cache_memory import CacheMemory
 from paddock.engine.cpu.workspace import Workspace
 from paddock.engine.executor import Segment
 from paddock.engine.graph import DeltaRule, Graph
-from paddock.engine.tensors import Floats, Tensors
+from paddock.engine.tensors import Floats, Tensors, widen_bf16
 
 _STEP_TOKENS = 240
 
@@ -49,6 +49,6 @@ class HiddenStates:
 
     def _step(self, ids: list[int], start: int) -> Floats:
         for embedding, table in self._tables:
-            self._workspace.embed(embedding, (table[ids].astype(np.uint32) << 16).view(np.float32))
+            self._workspace.embed(embedding, widen_bf16(table[ids]))
         self._threads.run(self._kernels, [Segment(start, len(ids), len(ids), self._pages)])
         return self._hidden[: len(ids)].copy()

@@ -10,10 +10,8 @@ from paddock.engine._kernels import PAGE_TOKENS
 from paddock.engine.cache.cache import CacheShape, pool_of
 from paddock.engine.encodings import round_up
 from paddock.engine.executor import Copy, Pool
-from paddock.engine.gpu.card import Card
+from paddock.engine.gpu.card import ALIGNMENT, Card
 from paddock.engine.graph import Attention, DeltaRule, Graph, Op
-
-_ALIGNMENT = 16  # values, so that the compiler may load whole vectors
 
 
 def slot_bytes(card: Card, graph: Graph, window: int) -> dict[Pool, int]:
@@ -45,7 +43,7 @@ class CacheMemory:
 
 def memory_values(op: DeltaRule) -> int:
     """How many of a state's values come before the filter's inputs."""
-    return round_up(op.value_heads * op.value_dim * op.key_dim, _ALIGNMENT)
+    return round_up(op.value_heads * op.value_dim * op.key_dim, ALIGNMENT)
 
 
 def _parts(ops: Iterable[Op], window: int) -> Iterator[tuple[str, Pool, int]]:
@@ -56,7 +54,7 @@ def _parts(ops: Iterable[Op], window: int) -> Iterator[tuple[str, Pool, int]]:
             yield op.cache.name, pool_of(op.cache, window), size
         elif isinstance(op, DeltaRule):
             size = memory_values(op) + op.taps * op.source.width
-            yield op.name, Pool.STATES, round_up(size, _ALIGNMENT)
+            yield op.name, Pool.STATES, round_up(size, ALIGNMENT)
 
 
 def _type_of(card: Card, pool: Pool) -> torch.dtype:

@@ -19,6 +19,8 @@ from torch import Tensor
 
 from paddock.errors import ConfigurationError, OutOfMemoryError
 
+ALIGNMENT = 16  # values, so that the compiler may load whole vectors
+
 # Triton's interpreter keeps its state in globals.
 _LAUNCHING = threading.Lock()
 

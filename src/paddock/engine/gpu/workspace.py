@@ -10,13 +10,12 @@ from paddock.engine._kernels import BLOCK_DEPTH
 from paddock.engine.cache.cache import CacheShape
 from paddock.engine.encodings import round_up
 from paddock.engine.executor import Segment
-from paddock.engine.gpu.card import Card
+from paddock.engine.gpu.card import ALIGNMENT, Card
 from paddock.engine.gpu.step import StepLayout, StepLimits
 from paddock.engine.graph import Attention, Buffer, DeltaRule, Graph, Linear, Route, Routing
 from paddock.engine.rope import Rope
 from paddock.errors import ConfigurationError
 
-_ALIGNMENT = 16  # values, so that the compiler may load whole vectors
 _MOST_VALUES = 2**31  # kernels find their place in a buffer with 32 bits
 
 
@@ -86,7 +85,7 @@ class Workspace:
             self._add_buffer(name, rows, max(each.start + each.width for each in parts))
 
     def _add_buffer(self, name: str, rows: int, width: int) -> None:
-        self._buffers[name] = self._zeros(rows, round_up(width, _ALIGNMENT))
+        self._buffers[name] = self._zeros(rows, round_up(width, ALIGNMENT))
 
     def _choices(self, routing: Routing) -> Choices:
         rows = self.limits.tokens

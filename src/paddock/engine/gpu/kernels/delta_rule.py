@@ -50,6 +50,12 @@ def convolve(
 
 
 @triton.jit
+def _open_run(run):
+    """Its first row, that row's position, and its state."""
+    return tl.load(run), tl.load(run + 1), tl.load(run + 2)
+
+
+@triton.jit
 def keep_inputs(
     source,
     past_inputs,
@@ -66,11 +72,7 @@ def keep_inputs(
     at = tl.load(run_bounds) + tl.program_id(0) * RUN_FIELDS
     if at >= tl.load(run_bounds + 1):
         return
-    first_row, position, state = (
-        tl.load(lists + at),
-        tl.load(lists + at + 1),
-        tl.load(lists + at + 2),
-    )
+    first_row, position, state = _open_run(lists + at)
     slot = tl.arange(0, ROWS)[:, None]
     channel = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     places, inside = past_inputs + slot * CHANNELS + channel, (slot < TAPS) & (channel < CHANNELS)
@@ -108,11 +110,7 @@ def remember(
     if at >= tl.load(run_bounds + 1):
         return
     KEYS: tl.constexpr = KEY_HEADS * KEY_DIM
-    first_row, position, state = (
-        tl.load(lists + at),
-        tl.load(lists + at + 1),
-        tl.load(lists + at + 2),
-    )
+    first_row, position, state = _open_run(lists + at)
     value = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
     dim = tl.arange(0, COLUMNS)[None, :]
     live, head = value < HEADS * VALUE_DIM, value // VALUE_DIM
