@@ -3,7 +3,7 @@ import json
 import openpyxl
 import pytest
 
-from paddock.character.conversation_files import read_conversations, read_examples
+from paddock.character.conversation_files import read_conversation_rows, read_conversations
 from paddock.errors import ConfigurationError
 from paddock.evaluation.builtin import battle_conversations, builtin_conversations
 
@@ -171,4 +171,8 @@ def test_the_answer_to_the_last_message_is_kept_beside_it(tmp_path):
     turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     rows = [{"messages": turns}, {"instruction": "Add 1 and 2.", "output": 3}, {"prompt": "Hi"}]
     (tmp_path / "c.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert [each.answer for each in read_examples(tmp_path / "c.jsonl")] == ["Hello", "3", ""]
+    assert [each.answer for each in read_conversation_rows(tmp_path / "c.jsonl")] == [
+        "Hello",
+        "3",
+        "",
+    ]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.gate import simulate
-from paddock.character.conversation_files import Example
+from paddock.character.conversation_files import ConversationRow
 from paddock.cli.compare import _describe
 from paddock.compare import betting
 from paddock.compare.gate import Terms, is_less_safe
@@ -108,7 +108,9 @@ async def test_loss_is_also_measured_on_the_users_own_answers(tmp_path):
             self.bits = 4 if "你好" in str(request.prompt) else 1
             return super().generate(request)
 
-    examples = [Example(each, "你好" * (n % 2)) for n, each in enumerate(battle_conversations())]
+    examples = [
+        ConversationRow(each, "你好" * (n % 2)) for n, each in enumerate(battle_conversations())
+    ]
     result = await gate(tmp_path, Forgetful("kind"), examples=examples, wants_judge=False)
     assert [each.own_bits_per_byte for each in result.ranking] == pytest.approx([4, 1])
     assert "4.00 bits a byte, and the baseline's is 1.00" in result.gate.findings[0].reason

@@ -2,7 +2,7 @@
 
 from unittest.mock import patch
 
-from paddock.character.conversation_files import Example
+from paddock.character.conversation_files import ConversationRow
 from paddock.compare.comparing import Plan, compare
 from paddock.evaluation.builtin import battle_conversations
 from paddock.spec.submission import Submission
@@ -53,6 +53,6 @@ async def run(home, talkers, judge=None, watcher=None, *, count=20, commit=None,
         runtime.deploy, fields = deploy_alone, options.pop("fields", {})
         recipe = {"generation_params": {"best_of": 1}}
         models = {n: Submission(model_repo=n, **recipe, **fields.get(n, {})) for n in talkers}
-        options.setdefault("examples", list(map(Example, battle_conversations()[:count])))
+        options.setdefault("examples", list(map(ConversationRow, battle_conversations()[:count])))
         with patch("paddock.compare.lineup.latest_commit", return_value=commit):
             return await compare(platform, Plan(models, **options), watcher or Watcher())

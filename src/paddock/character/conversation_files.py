@@ -50,16 +50,16 @@ _SYSTEM = "system"
 _HEADINGS = {"note", "ps", "p.s.", "example", "hint", "context", "warning", "edit", "input", "text"}
 
 
-class Example(NamedTuple):
+class ConversationRow(NamedTuple):
     conversation: Conversation  # up to the user's last message
     answer: str = ""  # to that, if the file has one
 
 
 def read_conversations(path: Path, say: Say = lambda _: None) -> list[Conversation]:
-    return [each.conversation for each in read_examples(path, say)]
+    return [each.conversation for each in read_conversation_rows(path, say)]
 
 
-def read_examples(path: Path, say: Say = lambda _: None) -> list[Example]:
+def read_conversation_rows(path: Path, say: Say = lambda _: None) -> list[ConversationRow]:
     """JSON Lines, a table, or plain text with one user's message on each line.
 
     `say` is told of a table's rows that hold no conversation.
@@ -68,7 +68,7 @@ def read_examples(path: Path, say: Say = lambda _: None) -> list[Example]:
     conversations = []
     for line, row in _rows(text, path, say):
         try:
-            conversations.append(_example(row))
+            conversations.append(_conversation_row(row))
         except (ValueError, InvalidRequestError) as error:
             cause = explain(error) if isinstance(error, ValueError) else error.message
             raise ConfigurationError(f"{path}, line {line}: {cause}") from error
@@ -111,12 +111,14 @@ def _names_a_transcript(key: str) -> bool:
     return key.removesuffix("s").endswith(("conversation", "transcript"))
 
 
-def _example(row: Any) -> Example:
+def _conversation_row(row: Any) -> ConversationRow:
     asked = _up_to_the_users_turn(whole := conversation_in(row))
     fields = _fields(row) if isinstance(row, dict) else {}
     turns = (each.message for each in whole.chat_history[len(asked.chat_history) :])
     answers = (*turns, *map(fields.get, _ANSWER_KEYS))
-    return Example(asked, next((each for each in answers if isinstance(each, str)), "").strip())
+    return ConversationRow(
+        asked, next((each for each in answers if isinstance(each, str)), "").strip()
+    )
 
 
 def conversation_in(row: Any) -> Conversation:

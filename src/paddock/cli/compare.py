@@ -17,7 +17,7 @@ from paddock.cli.model_flags import FIELD_FLAGS, fields_from, models_of
 from paddock.cli.options import SERVER_FLAGS, AsJson, given, pick, settings_from, with_flags
 
 if TYPE_CHECKING:
-    from paddock.character.conversation_files import Example
+    from paddock.character.conversation_files import ConversationRow
     from paddock.compare.verdict import Comparison
     from paddock.spec.submission import Submission
 
@@ -183,17 +183,23 @@ def _seconds(span: str) -> float:
     return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_SPAN, span))
 
 
-def _examples(file: Path | None, card: Path | None) -> "list[Example]":
+def _examples(file: Path | None, card: Path | None) -> "list[ConversationRow]":
     from paddock.character.cards import read_card
-    from paddock.character.conversation_files import Example, read_examples
+    from paddock.character.conversation_files import ConversationRow, read_conversation_rows
     from paddock.compare.comparing import with_character
     from paddock.evaluation.builtin import battle_conversations
 
-    examples = read_examples(file, note) if file else list(map(Example, battle_conversations()))
+    examples = (
+        read_conversation_rows(file, note)
+        if file
+        else list(map(ConversationRow, battle_conversations()))
+    )
     if card is None:
         return examples
     asked = [each.conversation for each in examples]
-    return list(map(Example, with_character(read_card(card), asked, openings_only=not file)))
+    return list(
+        map(ConversationRow, with_character(read_card(card), asked, openings_only=not file))
+    )
 
 
 def _submissions(

@@ -137,13 +137,13 @@ def check(
 def _from_server(url: str | None) -> "list[Example]":
     """People's votes, and the feedback on stored turns. A judge's votes are left out."""
     from paddock.training.example_files import MAX_EXAMPLES
-    from paddock.turns.export import Lessons
+    from paddock.turns.export import TrainingData
 
     with connect(url) as client:
-        lessons = Lessons(client.battles(), client.turns())
+        data = TrainingData(client.battles(), client.turns())
     # A thumb counts by itself, so the pairs that are made of thumbs would count it twice.
-    pairs = (each.preference for each in lessons.pairs() if each.source != "thumbs")
-    examples: list[Example] = list(itertools.chain(lessons.thumbs(), pairs))
+    pairs = (each.preference for each in data.pairs() if each.source != "thumbs")
+    examples: list[Example] = list(itertools.chain(data.thumbs(), pairs))
     note(f"The server has {len(examples):,} votes, corrections and thumbs on stored turns.")
     return random.Random(0).sample(examples, min(len(examples), MAX_EXAMPLES))
 

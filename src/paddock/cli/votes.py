@@ -126,7 +126,7 @@ def export(
 ) -> None:
     """Write battles and stored turns, for training or for a spreadsheet."""
     from paddock.arena.export import write_csv
-    from paddock.turns.export import Lessons
+    from paddock.turns.export import TrainingData
 
     form = form or ("pairs" if out and out.suffix.lower() in (".jsonl", ".json") else "csv")
     with connect(url) as client, _output(out) as file:
@@ -134,11 +134,11 @@ def export(
         if form == "csv":
             count, what = write_csv(battles, file), "battles"
         else:
-            lessons = Lessons(battles, () if arena or by_judge or panel else client.turns())
+            data = TrainingData(battles, () if arena or by_judge or panel else client.turns())
             rows, what = {
-                "conversations": (lessons.conversation_rows, "conversations"),
-                "kto": (lessons.label_rows, "labels"),
-            }.get(form, (lessons.pair_rows, "pairs"))
+                "conversations": (data.conversation_rows, "conversations"),
+                "kto": (data.label_rows, "labels"),
+            }.get(form, (data.pair_rows, "pairs"))
             count = sum(file.write(json.dumps(row) + "\n") > 0 for row in rows())
     note(f"Wrote {count:,} {'model-labelled ' * bool(by_judge or panel)}{what}.")
 

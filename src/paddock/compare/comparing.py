@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from paddock.artifacts.home import Home
 from paddock.character.cards import CharacterCard
-from paddock.character.conversation_files import Example
+from paddock.character.conversation_files import ConversationRow
 from paddock.compare.errands import Errands
 from paddock.compare.examination import Examination, Examiner
 from paddock.compare.gate import Gate, Terms, breakage
@@ -28,7 +28,7 @@ from paddock.spec.submission import Submission
 @dataclass(frozen=True)
 class Plan:
     models: Mapping[str, Submission]  # by the names to show
-    examples: Sequence[Example]
+    examples: Sequence[ConversationRow]
     gate: Terms | None = None  # with it, the last model is the baseline
     limit: int | None = None
     deadline: float = float("inf")  # by `time.monotonic`

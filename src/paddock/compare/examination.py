@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from paddock.character.best_of import reply_of
-from paddock.character.conversation_files import Example
+from paddock.character.conversation_files import ConversationRow
 from paddock.compare.errands import Errand, Errands, Pace
 from paddock.evaluation.builtin import leading_conversations
 from paddock.evaluation.judge_checks import CHECKS_VERSION, family_friendly
@@ -38,7 +38,7 @@ class Examiner:
     progress: Callable[[Progress], None]
 
     async def examine(
-        self, models: Sequence[Deployment], examples: Sequence[Example]
+        self, models: Sequence[Deployment], examples: Sequence[ConversationRow]
     ) -> list[Examination]:
         """Losses are over the answers that every model could score, of those that scored any."""
         answered = [each for each in examples if each.answer][:MAX_SCORED_ANSWERS]
@@ -86,7 +86,7 @@ async def _check(subject: sanity.Subject) -> dict[str, Any]:
     return (await subject.check()).model_dump()
 
 
-def _loss(model: Deployment, subject: sanity.Subject, example: Example) -> Errand:
+def _loss(model: Deployment, subject: sanity.Subject, example: ConversationRow) -> Errand:
     key = (model.name, sanity.VERSION, example.conversation.model_dump(), example.answer)
     return key, partial(subject.loss, *example)
 

@@ -30,7 +30,7 @@ class Pair(NamedTuple):
         return Preference(self.conversation, self.chosen.text, self.rejected.text)
 
 
-class Lessons:
+class TrainingData:
     """Turns with tools or raw text, and those that were stopped, teach nothing here."""
 
     def __init__(self, battles: Iterable[VotedBattle], turns: Iterable[StoredTurn]) -> None:
