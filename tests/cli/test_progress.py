@@ -1,10 +1,17 @@
 import io
+from types import SimpleNamespace
 
 import pytest
 from rich.console import Console
 
-from paddock.cli.narration import ProgressDisplay, describe_progress
+from paddock.cli.narration import (
+    ComparisonNarrator,
+    ProgressDisplay,
+    StageNarrator,
+    describe_progress,
+)
 from paddock.spec.progress import Forecast, Progress
+from paddock.spec.records import LogEntry, SubmissionRecord
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +39,30 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back():
     assert "━" in output
     assert output.count("download: 2.0 MB of 2.0 MB") == 1
     assert output.rindex("\x1b[?25h") > output.rindex("\x1b[?25l")
+
+
+def test_a_comparison_shows_only_the_troubles_in_a_log_that_a_submission_shows_whole(capsys):
+    entries = {"DEBUG": "plan", "INFO": "began", "WARNING": "odd", "ERROR": "failed"}
+    logs = [LogEntry.model_construct(level=level, entry=text) for level, text in entries.items()]
+    record = SubmissionRecord.model_construct(
+        submission_id="a_v1", model_repo="org/a", logs=logs, stages=()
+    )
+    with StageNarrator() as submission, ComparisonNarrator(has_deadline=False) as comparison:
+        submission.watch(record)
+        comparison.watch(record)
+    printed = capsys.readouterr()
+    assert printed.out.splitlines() == ["org/a is a_v1", "  began", "  odd", "  failed"]
+    assert printed.err.splitlines() == ["Preparing org/a", "  odd", "  failed"]
+
+
+def test_a_comparison_does_not_print_a_line_at_every_change_of_model(capsys, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("paddock.cli.narration.time", clock)
+    with ComparisonNarrator(has_deadline=False) as narrator:
+        for done, model in enumerate("abcab"):
+            now = 100 + 5 * done
+            narrator.advance(done, 5, model, None)
+    assert [line[:6] for line in capsys.readouterr().err.splitlines()] == ["0 of 5", "3 of 5"]
 
 
 def test_a_forecast_goes_by_the_pace_since_the_work_resumed():

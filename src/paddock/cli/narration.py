@@ -17,7 +17,7 @@ from rich.filesize import decimal
 
 from paddock.cli.console import INTERRUPTED, note
 from paddock.spec.progress import Forecast, JobEvent, Progress, describe_wait
-from paddock.spec.records import SubmissionRecord
+from paddock.spec.records import LogLevel, SubmissionRecord
 from paddock.telemetry import printable
 
 if TYPE_CHECKING:
@@ -114,6 +114,8 @@ class _Terminal(Console):
 
 
 class StageNarrator:
+    _levels: tuple[LogLevel, ...] = ("INFO", "WARNING", "ERROR")  # of the entries that are shown
+
     def __init__(self, *, stderr: bool = False) -> None:
         self._console = _Terminal(
             stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True
@@ -132,9 +134,9 @@ class StageNarrator:
         if record.submission_id != self._watched:
             self._watched = record.submission_id
             self._display.clear()
-            self.say(f"{record.model_repo or 'Blend'} is {record.submission_id}", "bold")
+            self.say(self._heading(record), "bold")
         for entry in record.logs:
-            if entry.level != "DEBUG":
+            if entry.level in self._levels:
                 self.say(f"  {entry.entry}", _STYLES.get(entry.level))
         running = [each.progress for each in record.stages if each.status == "running"]
         self._display.show_only([progress for progress in running if progress])
@@ -145,6 +147,9 @@ class StageNarrator:
 
     def say(self, text: str, style: str | None = None) -> None:
         self._console.print(printable(text), style=style)
+
+    def _heading(self, record: SubmissionRecord) -> str:
+        return f"{record.model_repo or 'Blend'} is {record.submission_id}"
 
 
 @contextmanager
@@ -192,18 +197,24 @@ class ServerNarrator(StageNarrator):
 
 
 class ComparisonNarrator(StageNarrator):
+    """No other command can reach its submissions, so their ids and routine logs are left out."""
+
+    _levels = ("WARNING", "ERROR")
+
     def __init__(self, *, has_deadline: bool) -> None:
         super().__init__(stderr=True)
         self._may_advise = not has_deadline
-        self._model: str | None = None
         self._next_line = 0.0
 
     def advance(self, done: int, total: int, model: str, seconds_left: float | None) -> None:
-        if model != self._model or time.monotonic() >= self._next_line:
-            self._model, self._next_line = model, time.monotonic() + _COMPARISON_LINE_SECONDS
+        if time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + _COMPARISON_LINE_SECONDS
             self._display.clear()
             left = "timing it" if seconds_left is None else describe_wait(seconds_left)
             self.say(f"{done} of {total} conversations done, {left}. Running {model}")
         if self._may_advise and (seconds_left or 0) > _LONG_SECONDS:
             self._may_advise = False
             self.say("For an earlier answer, press Ctrl-C and add --time 10m. No work is lost.")
+
+    def _heading(self, record: SubmissionRecord) -> str:
+        return f"Preparing {record.model_repo or 'a blend'}"

@@ -79,7 +79,7 @@ class Lineup:
     async def _judge(self, duty: Duty) -> Judge:
         platform, judges = self.platform, self.platform.judges
         if platform.fleet.get(id := await judges.submit(duty)) is None:
-            self.narrator.say(f"Fetching the judge, {judges.name(duty)}. --judge names another.")
+            self.narrator.say(f"The judge of {duty} is {judges.name(duty)}.")
             await self._follow(id)
         deployment = await platform.lifecycle.deployment(id)  # raises if it failed
         try:
