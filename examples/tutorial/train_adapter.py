@@ -54,3 +54,5 @@ for step in range(1, max(SAVED_STEPS) + 1):
     if step in SAVED_STEPS:
         model.save_pretrained(folder := f"mara/checkpoint-{step}")
         print(f"Saved {folder}, with a training loss of {loss.item():.2f}")
+    elif step % 5 == 0:
+        print(f"Step {step} of {max(SAVED_STEPS)}")
