@@ -57,6 +57,7 @@ def test_percentiles_interpolate_linearly_and_the_90th_meets_the_limit():
     assert list(report.percentiles) == [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99]
     picked = [report.percentiles[rank] for rank in (5, 50, 90, 99)]
     assert picked == pytest.approx([1.2, 3.0, 8.2, 10.72])
+    assert workload.summary(report)[1].endswith("mean 4.20, p50 3.00, p90 8.20, p99 10.72")
     require_pass(report, 8.3)
     with pytest.raises(StressCheckError, match=r"8\.2 s.*--max-latency is 8 s"):
         require_pass(report, 8)

@@ -141,7 +141,7 @@ def summary(report: StressReport) -> list[str]:
     counts = f"stress check: {report.requests - failed} passed, {failed} failed"
     if report.percentiles is None:
         return [counts]
-    ranks = ", ".join(f"p{rank} {value:.2f}" for rank, value in report.percentiles.items())
+    ranks = ", ".join(f"p{rank} {report.percentiles[rank]:.2f}" for rank in (50, 90, 99))
     size = f"{report.input_tokens:,} tokens in"
     size += f", {report.best_of} x {report.output_tokens} out" if report.output_tokens else ""
     return [f"{counts} ({size})", f"seconds a request: mean {report.mean:.2f}, {ranks}"]
