@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -112,3 +113,24 @@ def test_a_live_writer_is_left_alone(artifact):
         write_artifact(artifact, "second")
         slow.commit(INFO.model_copy(update={"revision": "third"}))
     assert_alone(artifact, "third")
+
+
+def test_a_file_goes_to_the_disk_as_it_grows_and_an_early_failure_counts(artifact, monkeypatch):
+    monkeypatch.setattr("paddock.artifacts.writer.SYNC_EVERY_BYTES", 4)
+    has_failed, fsync = threading.Event(), os.fsync
+
+    def fail_once(descriptor):
+        if not has_failed.is_set():
+            has_failed.set()
+            raise OSError(errno.ENOSPC, "full")
+        fsync(descriptor)
+
+    def pieces():
+        yield b"four"
+        assert has_failed.wait(60)  # the limit only turns a hang into a failure
+        yield b"!"
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with pytest.raises(ArtifactError, match="the disk is full"), ArtifactWriter(artifact) as writer:
+        writer.add_file("growing", pieces())
+    assert_alone(artifact, "first")

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +35,7 @@ from paddock.text.files import TEXT_FILES, read_text
 
 PAGE_BYTES = 16 * 1024  # Apple's page, and a multiple of the usual one
 LARGE_ARRAY_BYTES = 256 * 1024
+SYNC_EVERY_BYTES = 32 * 2**20
 _FILE_NAME = TypeAdapter[str](FileName)
 
 
@@ -121,12 +123,17 @@ class ArtifactWriter:
 
 
 class _HashedFile:
-    """Unbuffered, so that closing it after a failure has nothing left to write."""
+    """Unbuffered, so that closing it after a failure has nothing left to write.
+
+    It goes to the disk while it grows, so that `finish` has little left to wait for.
+    """
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
         self._hash = hashlib.sha256()
-        self.size = 0
+        self.size = self._size_at_sync = 0
+        self._syncer = ThreadPoolExecutor(1, "artifact-sync")
+        self._syncing: Future[None] | None = None
 
     def write(self, data: bytes | memoryview) -> None:
         rest = memoryview(data).cast("B")
@@ -134,16 +141,27 @@ class _HashedFile:
         self.size += len(rest)
         while rest:
             rest = rest[self._file.write(rest) :]
+        is_syncing = self._syncing is not None and not self._syncing.done()
+        if self.size - self._size_at_sync >= SYNC_EVERY_BYTES and not is_syncing:
+            self._begin_sync()
 
     def pad(self, multiple: int) -> None:
         self.write(bytes(-self.size % multiple))
 
     def finish(self) -> FileEntry:
-        os.fsync(self._file.fileno())
+        self._begin_sync().result()
         return FileEntry(size=self.size, sha256=self._hash.hexdigest())
 
     def close(self) -> None:
+        self._syncer.shutdown()
         self._file.close()
+
+    def _begin_sync(self) -> Future[None]:
+        if self._syncing is not None:
+            self._syncing.result()  # the system reports a failed write to one sync alone
+        self._size_at_sync = self.size
+        self._syncing = self._syncer.submit(os.fsync, self._file.fileno())
+        return self._syncing
 
 
 def _check_replaceable(out: Path, new_files: Collection[str] | None) -> None:
