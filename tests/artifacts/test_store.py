@@ -12,7 +12,7 @@ import pytest
 from botocore.retries.standard import ExponentialBackoff
 
 from paddock.artifacts.bucket import PART_ATTEMPTS, Bucket
-from paddock.artifacts.index import INDEX_FILE
+from paddock.artifacts.index import INDEX_FILE, Index
 from paddock.artifacts.store import open_store
 from paddock.environment import forget_secrets
 from paddock.errors import (
@@ -77,6 +77,16 @@ def test_a_folder_goes_in_comes_back_and_is_deleted(store, folder):
     assert (store.keys(), fetched.exists()) == (["a.q8-2"], False)
     with pytest.raises(DamagedObjectError, match="not in the store"):
         store.fetch("a.q8")
+
+
+def test_known_checksums_are_not_taken_again_and_a_fetch_holds_files_to_them(store, folder):
+    known = {"config.json": Index.of(folder).files["config.json"]}
+    store.put("whole", folder, known=known)
+    assert contents(store.fetch("whole")) == FILES
+    (folder / "config.json").write_text("[]")
+    store.put("changed", folder, known=known)
+    with pytest.raises(DamagedObjectError, match=r"config\.json does not match"):
+        store.fetch("changed")
 
 
 def test_an_interrupted_put_keeps_the_old_and_a_whole_one_replaces_it(store, folder):

@@ -1,9 +1,11 @@
 """The download, quantize and upload stages' work, in this process, with the real quantizer."""
 
 import dataclasses
+import hashlib
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
@@ -85,6 +87,22 @@ def test_an_artifact_is_reused_until_what_made_it_changes(
     monkeypatch.setattr(Variant, "name", "native-q8-v1000")
     made.append(prepare(folder))
     assert len({each.artifact for each in made if not each.reused}) == 4
+
+
+def test_new_weights_are_hashed_only_as_they_are_written(
+    prepare, store, tiny_checkpoint, monkeypatch
+):
+    hashed, file_digest = [], hashlib.file_digest
+
+    def noting(file, algorithm):
+        hashed.append(Path(file.name).name)
+        return file_digest(file, algorithm)
+
+    monkeypatch.setattr(hashlib, "file_digest", noting)
+    key = prepare(tiny_checkpoint).artifact
+    assert WEIGHTS_FILE not in hashed
+    open_store(store, store).fetch(key)
+    assert hashed.count(WEIGHTS_FILE) == 1
 
 
 def test_a_damaged_artifact_is_rebuilt(prepare, store, tiny_checkpoint):

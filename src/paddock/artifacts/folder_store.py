@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from paddock.artifacts.index import (
     is_key,
     read_claims,
 )
+from paddock.artifacts.manifest import FileEntry
 from paddock.artifacts.staging import Staging, clear_abandoned, explaining_disk
 from paddock.errors import ConfigurationError
 from paddock.spec.progress import ByteCounter, ReportProgress, unreported
@@ -49,10 +50,16 @@ class FolderStore:
             return Index.parse((self.path(key) / INDEX_FILE).read_bytes(), str(self.path(key)))
 
     def put(
-        self, key: str, folder: Path, progress: ReportProgress = unreported, *, move: bool = False
+        self,
+        key: str,
+        folder: Path,
+        progress: ReportProgress = unreported,
+        *,
+        move: bool = False,
+        known: Mapping[str, FileEntry] = {},
     ) -> None:
         with self._reporting():
-            index = Index.of(folder)
+            index = Index.of(folder, known)
             in_place = folder.resolve() == self.path(key).resolve()
         placed = ByteCounter("upload", index.nbytes, progress)
         with self.writing(key, index) as staged:

@@ -6,7 +6,7 @@ Claims let databases share a store: each claims what it needs, and the last to l
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -37,15 +37,16 @@ class Index(Record):
     )
 
     @classmethod
-    def of(cls, folder: Path) -> Self:
+    def of(cls, folder: Path, known: Mapping[str, FileEntry] = {}) -> Self:
         """Links to files are followed, as the Hub's cache needs."""
         paths = sorted(p for p in folder.rglob("*") if p.is_file() and p != folder / INDEX_FILE)
         if not 0 < len(paths) <= MAX_FILES:
             raise ArtifactError(
                 f"{folder} has {len(paths):,} files. The store takes from 1 to {MAX_FILES:,}."
             )
+        names = (path.relative_to(folder).as_posix() for path in paths)
         try:
-            return cls(files={path.relative_to(folder).as_posix(): _entry(path) for path in paths})
+            return cls(files={name: known.get(name) or _entry(folder / name) for name in names})
         except ValidationError:
             raise ArtifactError(
                 f"A file in {folder} has a name that is not printable text. Rename it."

@@ -7,6 +7,7 @@ index is the one step that makes the key appear, and two writers never mix their
 import re
 import shutil
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -26,6 +27,7 @@ from paddock.artifacts.index import (
     is_key,
     read_claims,
 )
+from paddock.artifacts.manifest import FileEntry
 from paddock.errors import DamagedObjectError, StoreUnavailableError
 from paddock.spec.progress import ByteCounter, ReportProgress, unreported
 
@@ -52,11 +54,17 @@ class S3Store:
         return sorted(key for key, _, name in places if name == INDEX_FILE and is_key(key))
 
     def put(
-        self, key: str, folder: Path, progress: ReportProgress = unreported, *, move: bool = False
+        self,
+        key: str,
+        folder: Path,
+        progress: ReportProgress = unreported,
+        *,
+        move: bool = False,
+        known: Mapping[str, FileEntry] = {},
     ) -> None:
         checked_key(key)
         self.prepare()
-        index = Index.of(folder)
+        index = Index.of(folder, known)
         sent, prefix = ByteCounter("upload", index.nbytes, progress), _prefix(key, index)
         for name in index.files:
             self._bucket.upload(folder / name, f"{prefix}/{name}", sent.add)

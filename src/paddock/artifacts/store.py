@@ -1,11 +1,13 @@
 """The artifact store: named folders that every node can fetch, kept in a folder or in S3."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
 from paddock.artifacts.folder_store import FolderStore
 from paddock.artifacts.index import Claims
+from paddock.artifacts.manifest import FileEntry
 from paddock.errors import ConfigurationError
 from paddock.spec.progress import ReportProgress
 
@@ -29,9 +31,18 @@ class Store(Protocol):
     def keys(self) -> list[str]: ...
 
     def put(
-        self, key: str, folder: Path, progress: ReportProgress = ..., *, move: bool = False
+        self,
+        key: str,
+        folder: Path,
+        progress: ReportProgress = ...,
+        *,
+        move: bool = False,
+        known: Mapping[str, FileEntry] = ...,
     ) -> None:
-        """The key appears whole or not at all, replacing any other. `move` consumes `folder`."""
+        """The key appears whole or not at all, replacing any other. `move` consumes `folder`.
+
+        Files in `known` are not hashed again, and `fetch` holds them to those checksums.
+        """
 
     def fetch(self, key: str, progress: ReportProgress = ...) -> Path:
         """A folder on this node, with every checksum verified. Do not change it."""

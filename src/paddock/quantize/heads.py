@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from paddock.artifacts.home import Home
-from paddock.artifacts.manifest import CONFIG_FILE, MANIFEST_FILE
+from paddock.artifacts.manifest import CONFIG_FILE, MANIFEST_FILE, read_manifest
 from paddock.artifacts.reader import Artifact
 from paddock.artifacts.store import Store
 from paddock.artifacts.writer import ArtifactWriter
@@ -59,7 +59,7 @@ def store_head(
         out, threads = scratch / "artifact", order.options.threads
         build_backbone(head.card, out, node, threads, progress, head.files())
         progress(StageBegun(stage="upload", key=key))
-        store.put(key, out, progress, move=True)
+        store.put(key, out, progress, move=True, known=read_manifest(out).files)
     return store.fetch(key, progress), key, False
 
 

@@ -111,9 +111,9 @@ def _prepare(
         with node.building(name):
             if not store.has(name) and (made := _intact(compared, name, progress)):
                 # A folder store takes hard links, so each can delete its own and leave the other's.
-                files = {file: made / file for file in compared.index(name).files}
-                with node.gathered(files) as links:
-                    store.put(name, links, progress, move=True)
+                files = compared.index(name).files
+                with node.gathered({file: made / file for file in files}) as links:
+                    store.put(name, links, progress, move=True, known=files)
             if kept := _intact(store, name, progress):
                 folders[name] = kept
                 check_built(read_manifest(kept).info, options.max_kl)
@@ -123,7 +123,7 @@ def _prepare(
                 prepared = _describe(out, name, variant.reason, reused=False)
                 if name == key:
                     progress(StageBegun(stage="upload", key=key))
-                store.put(name, out, progress, move=True)
+                store.put(name, out, progress, move=True, known=read_manifest(out).files)
         return prepared
 
     folders: dict[str, Path] = {}  # of those that were in the store, since a fetch reads every byte
@@ -149,9 +149,9 @@ def _store_ready_made(
     progress(StageBegun(stage="upload", key=key))
     if not _intact(store, key, progress):
         # The key vouches for the files that the manifest lists, so no other goes with them.
-        names = (MANIFEST_FILE, *read_manifest(folder).files)
-        with node.gathered({name: folder / name for name in names}) as listed:
-            store.put(key, listed, progress)
+        files = read_manifest(folder).files
+        with node.gathered({name: folder / name for name in (MANIFEST_FILE, *files)}) as listed:
+            store.put(key, listed, progress, known=files)
     return _describe(folder, key, "the artifact was made for it", reused=True)
 
 
