@@ -1,6 +1,7 @@
 """The stages, the reconciler and the sweeper, over scripted models."""
 
 import asyncio
+from contextlib import aclosing
 
 import pytest
 
@@ -14,6 +15,7 @@ from paddock.errors import (
 )
 from paddock.spec.aliases import Promotion
 from paddock.submissions.pipeline import STAGES
+from paddock.submissions.records import Records
 from paddock.work.stage_log import MAX_ATTEMPTS
 from tests.support.scripted_backend import until
 from tests.support.scripted_front import HANG, ScriptedService, scripted_platform
@@ -42,6 +44,22 @@ async def test_each_stage_runs_once_and_the_replica_that_was_checked_serves(plat
     assert (record.stress_check.requests, record.latencies) == (2, None)
     assert platform.fleet.resolve("org/model").loaded
     assert platform.runtime.loaded == ["org-model_v1"]
+
+
+async def test_a_follower_reads_the_record_again_only_after_a_write(platform, monkeypatch):
+    monkeypatch.setattr("paddock.submissions.records._POLL_SECONDS", 0)
+    id, versions = await held_in_quantize(platform), [1, 1, 1, 2, 2]
+
+    class Polled:
+        read = platform.db.read
+
+        async def version(self):
+            return versions.pop(0)
+
+    async with aclosing(Records(Polled()).follow(id)) as records:
+        await anext(records)
+        await anext(records)
+    assert versions == []
 
 
 async def test_a_passing_fault_is_tried_again_but_not_for_ever(platform):

@@ -25,6 +25,7 @@ MAX_LOG_ENTRIES = 2000  # the newest, in one record
 _GROUP_LENGTH = 24
 _PACIFIC = "America/Los_Angeles"
 _POLL_SECONDS = 0.1
+_MOST_QUIET_POLLS = 10  # then it is read anyway, which notices a database that has failed
 _FROM_ARTIFACT = ("revision", "base_model", "adapter", "quantization", "backend", "fidelity")
 
 
@@ -43,11 +44,19 @@ class Records:
     async def follow(self, id: str, *, logs_after: int = 0) -> AsyncIterator[SubmissionRecord]:
         """Its record, with the log's new entries, again and again until its pipeline has ended."""
         while True:
+            version = await self._db.version()
             yield (record := await self.get(id, logs_after=logs_after))
             if record.status != "pending":
                 return
             logs_after = record.logs[-1].number if record.logs else logs_after
+            await self._wait_for_a_write(version)
+
+    async def _wait_for_a_write(self, version: object) -> None:
+        """Reading a record takes milliseconds from the cores that are quantizing its model."""
+        for _ in range(_MOST_QUIET_POLLS):
             await asyncio.sleep(_POLL_SECONDS)
+            if await self._db.version() != version:
+                return
 
     async def statuses(self) -> dict[str, Status]:
         """By id, oldest first."""
