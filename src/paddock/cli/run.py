@@ -23,6 +23,8 @@ from paddock.cli.options import (
 from paddock.errors import ConfigurationError
 
 if TYPE_CHECKING:
+    from socket import socket
+
     from paddock.settings import Settings
     from paddock.spec.submission import Submission
 
@@ -99,13 +101,22 @@ def _serve(settings: "Settings", models: list["Submission"]) -> None:
 
     api_key = read_api_key(settings)
     with listen(settings.host, settings.port) as listener:
-        # Imported once the port is bound: they are slow to load, and a taken port should fail now.
+        asyncio.run(_load_and_serve(settings, models, api_key, listener))
+
+
+async def _load_and_serve(
+    settings: "Settings", models: list["Submission"], api_key: str | None, listener: "socket"
+) -> None:
+    """The slow imports come once the port is bound, since a taken port should fail at once."""
+    from paddock.server.head_start import head_start
+
+    async with head_start(settings, models) as runtime:
         from paddock.cli.narration import ServerNarrator
         from paddock.server.front import run_server
 
         _collect_garbage_sooner()
         with ServerNarrator(settings) as narrator:
-            asyncio.run(run_server(settings, models, api_key, listener, narrator))
+            await run_server(settings, models, api_key, listener, narrator, runtime)
 
 
 def _collect_garbage_sooner() -> None:

@@ -1,9 +1,19 @@
 """The one place where a runtime is chosen."""
 
+from paddock.artifacts.home import Home
+from paddock.artifacts.store import open_store
 from paddock.installation import require_runtime
 from paddock.runtimes.local.runtime import LocalRuntime
 from paddock.runtimes.protocol import Runtime
+from paddock.settings import Settings
 from paddock.spec.cluster import RuntimeOptions
+
+
+def runtime_for(settings: Settings) -> Runtime:
+    home = Home(settings.home)
+    store = open_store(settings.artifact_url or home.artifacts, home.cache)
+    shared = settings.model_dump(include=set(RuntimeOptions.model_fields))
+    return choose_runtime(RuntimeOptions(store=store.url, **shared))
 
 
 def choose_runtime(options: RuntimeOptions) -> Runtime:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from pathlib import Path
 
+from paddock.artifacts.folder_store import FolderStore
 from paddock.artifacts.store import Store, open_store
 from paddock.backends.protocol import Backend, result_of
 from paddock.runtimes.protocol import ReportWait, unheard
@@ -37,6 +38,20 @@ async def fetch_artifact(
     return await _fetch(spec, open_store(spec.store, node_folder / CACHE_FOLDER), doing)
 
 
+def artifact_in_place(spec: ServiceSpec, node_folder: Path) -> ReplicaSpec | None:
+    """What `fetch_artifact` will return, if it has only to verify it. Nothing is verified here."""
+    store = open_store(spec.store, node_folder / CACHE_FOLDER) if spec.store else None
+    if not isinstance(store, FolderStore):
+        return None
+    folders = {field: store.path(key) for field, key in _keys(spec.replica).items()}
+    return spec.replica.model_copy(update=folders)
+
+
+def _keys(replica: ReplicaSpec) -> dict[str, str]:
+    keys = {"artifact": replica.artifact, "draft": replica.draft}
+    return {field: str(key) for field, key in keys.items() if key}
+
+
 async def _fetch(spec: ServiceSpec, store: Store, doing: ReportWait) -> ReplicaSpec:
     abandoned, loop = threading.Event(), asyncio.get_running_loop()
 
@@ -47,11 +62,9 @@ async def _fetch(spec: ServiceSpec, store: Store, doing: ReportWait) -> ReplicaS
         loop.call_soon_threadsafe(doing, f"Fetching the artifact ({10 * tenths}%)")
 
     try:
-        keys = {"artifact": spec.replica.artifact, "draft": spec.replica.draft}
         folders = {
-            field: await asyncio.to_thread(store.fetch, str(key), report)
-            for field, key in keys.items()
-            if key
+            field: await asyncio.to_thread(store.fetch, key, report)
+            for field, key in _keys(spec.replica).items()
         }
     finally:
         abandoned.set()

@@ -12,6 +12,7 @@ from paddock.access.sessions import end_sessions_of_another_key
 from paddock.concurrency import StopSignals, race, stop_signals, together
 from paddock.http.listener import url_of
 from paddock.http.server import HttpLimits, Server
+from paddock.runtimes.protocol import Runtime
 from paddock.server.app import create_app
 from paddock.server.given_models import bring_up
 from paddock.server.platform import Platform, open_platform
@@ -43,6 +44,7 @@ async def run_server(
     api_key: str | None,
     listener: socket.socket,
     observer: Observer,
+    runtime: Runtime | None = None,
 ) -> None:
     """Until SIGINT or SIGTERM. However this ends, no child process outlives it."""
     _allow_more_open_files()
@@ -50,7 +52,7 @@ async def run_server(
 
     async def live() -> None:
         nonlocal serving
-        async with open_platform(settings) as platform:
+        async with open_platform(settings, runtime) as platform:
             await end_sessions_of_another_key(platform.db, api_key)
             http = Server(create_app(platform, api_key, HttpLimits()), HttpLimits())
             environment.collect_garbage_as_usual()

@@ -29,10 +29,9 @@ from paddock.evaluation.safety import safety_task
 from paddock.fleet.fleet import Fleet
 from paddock.fleet.memory import MIB, MemoryBudget
 from paddock.protocols.responses.store import ResponseStore
-from paddock.runtimes.choose import choose_runtime
+from paddock.runtimes.choose import runtime_for
 from paddock.runtimes.protocol import Runtime
 from paddock.settings import Settings
-from paddock.spec.cluster import RuntimeOptions
 from paddock.submissions.intake import Submissions
 from paddock.submissions.lifecycle import Lifecycle
 from paddock.submissions.pipeline import Pipeline
@@ -141,9 +140,7 @@ async def open_platform(
     home = Home(settings.home)
     store = open_store(settings.artifact_url or home.artifacts, home.cache)
     home.create()
-    if runtime is None:
-        shared = settings.model_dump(include=set(RuntimeOptions.model_fields))
-        runtime = choose_runtime(RuntimeOptions(store=store.url, **shared))
+    runtime = runtime or runtime_for(settings)
     async with AsyncExitStack() as stack:
         db, leases = await stack.enter_async_context(
             open_database(settings.database_url, home.folder)

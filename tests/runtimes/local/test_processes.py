@@ -1,20 +1,27 @@
 """What the local runtime does beyond the contract: processes, sockets and supervision."""
 
 import asyncio
+import dataclasses
 import itertools
 import logging
+import os
 import shutil
 import signal
 import stat
+import sys
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
+from paddock.artifacts.folder_store import FolderStore
+from paddock.artifacts.index import Index
+from paddock.artifacts.manifest import WEIGHTS_FILE
 from paddock.backends.protocol import result_of
-from paddock.errors import OutOfMemoryError, PaddockError, UnavailableError
+from paddock.errors import DamagedObjectError, OutOfMemoryError, PaddockError, UnavailableError
 from paddock.replica.client import ReplicaClient
 from paddock.runtimes.local.replicas import Backoff, ReplicaProcess
 from paddock.runtimes.local.runtime import LocalRuntime
@@ -80,6 +87,75 @@ async def test_modules_in_the_current_folder_are_not_imported(runtime, tmp_path,
     (tmp_path / "pkgutil.py").write_text("raise SystemExit(3)")
     monkeypatch.chdir(tmp_path)
     assert (await runtime.run_job(OBEY, Instruction(do="", text="fine"), print)).text == "fine"
+
+
+async def test_an_expected_job_is_imported_before_its_order_and_runs_in_that_process(
+    runtime, tmp_path, monkeypatch
+):
+    (tmp_path / "noisy.py").write_text(
+        "import pathlib\n"
+        "from tests.support.sample_jobs import obey\n"
+        "print('not a reply')\n"
+        "pathlib.Path(__file__).with_name('imported').touch()\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    job = dataclasses.replace(OBEY, function="noisy:obey")
+    async with runtime.expecting(job):
+        await until((tmp_path / "imported").exists)
+        (waiting,) = children()
+        other, first, second = [
+            await runtime.run_job(each, Instruction(do=""), print) for each in (OBEY, job, job)
+        ]
+    assert other.pid != first.pid == waiting.pid != second.pid
+
+
+async def test_an_expected_job_that_never_comes_leaves_nothing(runtime):
+    async with runtime.expecting(OBEY):
+        await until(children)
+    assert children() == []
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+async def test_a_replica_loads_while_its_artifact_is_verified_and_serves_only_after(
+    runtime, tiny_artifact, tmp_path, monkeypatch, is_damaged
+):
+    (store := FolderStore(tmp_path)).put("tiny", tiny_artifact)
+    if is_damaged:
+        with (store.path("tiny") / WEIGHTS_FILE).open("r+b") as weights:
+            weights.write(b"damage")
+    has_loaded, may_verify = asyncio.Event(), threading.Event()
+    start, verify = ReplicaProcess.start, Index.verify
+
+    async def noting(spec):
+        process = await start(spec)
+        has_loaded.set()
+        return process
+
+    def held(*arguments):
+        may_verify.wait()
+        verify(*arguments)
+
+    monkeypatch.setattr(ReplicaProcess, "start", noting)
+    monkeypatch.setattr(Index, "verify", held)
+    spec = spec_of("tiny").model_copy(update={"store": store.url})
+    deploying = asyncio.create_task(runtime.deploy(spec))
+    try:
+        await until(has_loaded.is_set)
+        assert not deploying.done()
+    finally:
+        may_verify.set()
+    if is_damaged:
+        with pytest.raises(DamagedObjectError, match="does not match its checksum"):
+            await deploying
+        assert children() == []
+    else:
+        assert (await deploying).available
+
+
+async def test_an_artifact_that_is_gone_is_reported_by_the_store(runtime, tmp_path):
+    with pytest.raises(DamagedObjectError, match="not in the store"):
+        await runtime.deploy(spec_of("gone").model_copy(update={"store": str(tmp_path)}))
+    assert children() == []
 
 
 async def test_a_replica_is_private_lean_and_tidy(

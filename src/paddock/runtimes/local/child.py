@@ -35,12 +35,13 @@ class Child:
 
     @classmethod
     async def start(
-        cls, label: str, module: str, order: Mapping[str, object], environment: Mapping[str, str]
+        cls, label: str, module: str, environment: Mapping[str, str], *arguments: str
     ) -> "Child":
-        """The order travels over a pipe, so its secrets are in no process list."""
+        """It waits for its `order`."""
         try:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-u", "-m", module),  # -P: import nothing from the cwd
+                *arguments,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
@@ -53,10 +54,14 @@ class Child:
                 f"Could not start {label}: {error.strerror}. Check the machine's free memory and "
                 "its limits on processes and open files."
             ) from error
-        assert process.stdin is not None
-        level = logging.getLevelName(logging.getLogger("paddock").getEffectiveLevel())
-        process.stdin.write(json.dumps({"order": order, "log_level": level}).encode() + b"\n")
         return cls(label, process)
+
+    def order(self, order: Mapping[str, object]) -> None:
+        """Once. It travels over a pipe, so its secrets are in no process list."""
+        assert self._process.stdin is not None
+        level = logging.getLevelName(logging.getLogger("paddock").getEffectiveLevel())
+        message = json.dumps({"order": order, "log_level": level})
+        self._process.stdin.write(message.encode() + b"\n")
 
     @property
     def last_output(self) -> str:

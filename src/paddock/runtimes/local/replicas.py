@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import shutil
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -45,11 +46,11 @@ class ReplicaProcess(NamedTuple):
     @classmethod
     async def start(cls, spec: ReplicaSpec) -> Self:
         secret, seconds = secrets.token_hex(32), load_seconds(_size(spec.artifact))
-        order = {"spec": spec.dump_with_secrets(), "secret": secret}
         variables = inherited(*(NETWORK if spec.remote else COMPUTE)) | REPLICA_VARIABLES
-        child = await Child.start(f"replica {spec.name}", "paddock.replica", order, variables)
+        child = await Child.start(f"replica {spec.name}", "paddock.replica", variables)
         process = None
         try:
+            child.order({"spec": spec.dump_with_secrets(), "secret": secret})
             async with asyncio.timeout(seconds):
                 socket = Path((await child.receive())["socket"])
                 process = cls(child, socket, ReplicaClient(socket, secret))
@@ -63,6 +64,20 @@ class ReplicaProcess(NamedTuple):
                 ) from None
             raise
         return process
+
+    @classmethod
+    async def start_during(cls, check: Awaitable[object], spec: ReplicaSpec) -> Self:
+        """Returns only once `check` has passed. Its failure comes before the replica's own."""
+        starting = asyncio.create_task(cls.start(spec))
+        try:
+            await check
+            return await starting
+        except BaseException:
+            starting.cancel()
+            (process,) = await asyncio.gather(starting, return_exceptions=True)
+            if isinstance(process, ReplicaProcess):
+                await process.stop()
+            raise
 
     def cpu_seconds(self) -> float:
         with suppress(psutil.Error):  # it has ended, which its supervisor is about to hear

@@ -2,17 +2,22 @@
 
 import asyncio
 import os
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from paddock.runtimes.loading import fetch_artifact
-from paddock.runtimes.local.job import run_in_child
+from paddock.runtimes.loading import artifact_in_place, fetch_artifact
+from paddock.runtimes.local.child import Child
+from paddock.runtimes.local.job import run_in_child, start_child
 from paddock.runtimes.local.replicas import Backoff, LocalReplicas, ReplicaProcess
 from paddock.runtimes.manifests import to_yaml
 from paddock.runtimes.placement import check_this_machine
 from paddock.runtimes.protocol import (
+    Job,
     Plain,
     Post,
     ReportWait,
@@ -39,6 +44,17 @@ class LocalRuntime(Runtime):
         self._hang_seconds = hang_seconds
         self._backoff = backoff or Backoff()
         self._started: list[LocalReplicas] = []
+        self._ahead: dict[str, Child] = {}  # by the function that each has imported
+
+    @asynccontextmanager
+    async def expecting(self, job: Job[Any, Any]) -> AsyncIterator[None]:
+        """Starts a process for the job's next run. If none comes, it ends with the block."""
+        self._ahead[job.function] = await start_child(job.function, ahead=True)
+        try:
+            yield
+        finally:
+            if unused := self._ahead.pop(job.function, None):
+                await unused.stop()
 
     async def start(self) -> None:
         psutil.cpu_percent()  # each reading covers the time since the last
@@ -49,8 +65,11 @@ class LocalRuntime(Runtime):
 
     async def deploy(self, spec: ServiceSpec, waiting: ReportWait = unheard) -> LocalReplicas:
         await asyncio.to_thread(check_this_machine, spec.resources)
-        replica = await fetch_artifact(spec, self.node_folder, on_change(waiting))
-        process = await ReplicaProcess.start(replica)
+        fetch = partial(fetch_artifact, spec, self.node_folder, on_change(waiting))
+        if replica := artifact_in_place(spec, self.node_folder):
+            process = await ReplicaProcess.start_during(fetch(), replica)
+        else:
+            process = await ReplicaProcess.start(replica := await fetch())
         replicas = LocalReplicas(replica, process, self._hang_seconds, self._backoff)
         self._started = [*(each for each in self._started if not each.closed), replicas]
         return replicas
@@ -81,4 +100,4 @@ class LocalRuntime(Runtime):
 
     async def _run(self, call: Plain, post: Post, waiting: ReportWait, needs: Resources) -> Plain:
         await asyncio.to_thread(check_this_machine, needs)
-        return await run_in_child(call, post)
+        return await run_in_child(call, post, self._ahead.pop(call["function"], None))
