@@ -16,6 +16,7 @@ from contextlib import chdir, closing
 from pathlib import Path
 
 from paddock.db.tables import Base
+from paddock.engine.machine import instruction_set
 from paddock.model_files.reader import read_model_file
 from tests.releases.tiny_models import make_families, make_safety_judge, scores_of
 from tests.releases.use_server import KEY, use_server
@@ -64,6 +65,7 @@ def make_home():
         make_families(scratch / "families", kept / "artifacts")
         scored = [*kept.glob("artifacts/*"), *kept.glob("home/artifacts/*.head-*")]
         seen["scores"] = {str(each.relative_to(kept)): scores_of(each) for each in sorted(scored)}
+        seen["kernels"] = instruction_set()
         (kept / "seen.json").write_text(json.dumps(seen).replace(str(scratch), ELSEWHERE))
         _tidy(kept / "home", scratch)
         return _pack(kept, scratch)
