@@ -73,9 +73,15 @@ def test_the_packages_hold_every_file_of_ours_and_no_other(clone, sdist, tmp_pat
 
 
 @pytest.mark.verify
-def test_a_base_install_gives_a_first_answer_and_names_the_extras_that_it_lacks(sdist, tmp_path):
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    subprocess.run([tmp_path / "env/bin/pip", "install", "--quiet", sdist], check=True)
+def test_an_installed_wheel_gives_a_first_answer_and_names_the_extras_that_it_lacks(
+    sdist, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # so that nothing can be found in the checkout
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    subprocess.run([sys.executable, "-m", "venv", "env"], check=True)
+    subprocess.run(["env/bin/pip", "wheel", "--quiet", "--no-deps", sdist], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    subprocess.run(["env/bin/pip", "install", "--quiet", wheel], check=True)
     program = (os.fspath(tmp_path / "env/bin/paddock"),)
     here = ("--port", 0, "--home", tmp_path / "home")
 

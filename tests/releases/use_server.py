@@ -83,7 +83,7 @@ def _submit_what_is_built_on_them(admin, http, tiny):
     # An upload cannot be a base. This one shares the artifact that the upload left.
     base = admin.submit(str(tiny.resolve()), model_name="base", generation_params=SHORT)
     admin.wait(base)
-    save_adapter(tiny, lora := Path("lora"), new_tokens=2)
+    save_adapter(tiny, lora := Path("lora"), new_tokens=2, saving={"save_embedding_layers": True})
     recipe = {"base": base, "generation_params": SHORT}
     admin.submit(lora, model_name="adapter", **recipe)
     merged = admin.submit(lora, model_name="merged", merge=True, quantization="bf16", **recipe)
