@@ -48,9 +48,10 @@ openai_defaults: {temperature: 0.5}
 NEVER = 2.0**33  # in the year 2242
 # Every other column must hold a value, so that a new one cannot be left out unnoticed.
 MAY_BE_EMPTY = (
-    *("leases.", "sessions.", "battles.expires", "submissions.upload_key"),  # these soon end
+    *("leases.", "sessions.", "battles.expires"),  # these soon end
     *("stages.task_", "stages.progress"),  # so does the work that these describe
     "secrets.",  # only a remote model keeps one
+    "boards.length_effect",  # only --control-length fits it
 )
 
 

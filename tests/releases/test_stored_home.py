@@ -106,7 +106,7 @@ def test_a_server_on_its_home_has_the_same_records_and_answers_and_carries_on(
     release, folder, seen, nats
 ):
     keys, database = seen["keys"], folder / "home" / "paddock.db"
-    revision = revision_of(database)
+    revision, stored = revision_of(database), list(folder.glob("home/artifacts/[!.]*/*"))
     with (
         serving(folder) as server,
         http_client(server.url, keys["admin"]) as http,
@@ -121,6 +121,8 @@ def test_a_server_on_its_home_has_the_same_records_and_answers_and_carries_on(
                 assert_each_voter_has_one_new_pseudonym(each["reply"]["battles"], reply["battles"])
             found += differences(each["reply"], reply, each["path"], nats)
         assert found == []
+        assert stored
+        assert [path for path in stored if not path.exists()] == []
         snapshots = list(database.parent.glob("paddock.db.*.snapshot"))
         is_migrated = revision_of(database) != revision
         assert list(map(revision_of, snapshots)) == [revision] * is_migrated

@@ -3,12 +3,13 @@
 The models are made in the current folder, which must be the server's too.
 """
 
+import shutil
 from pathlib import Path
 
 import paddock
 from tests.releases.tiny_models import coarse_checkpoint, train_head
 from tests.support.adapters import save_adapter
-from tests.support.checkpoints import make_artifact
+from tests.support.checkpoints import edit_config, make_artifact
 from tests.support.scripted_front import http_client, wait_until
 from tests.support.sentence_models import make_classifier, make_embedder
 
@@ -29,6 +30,7 @@ def use_server(url, from_file):
     tiny = coarse_checkpoint(Path("tiny"))
     with paddock.Client(url, KEY) as admin, http_client(url, KEY) as http:
         keys = {"admin": KEY} | _submit_whole_models(admin, url, tiny, from_file)
+        _submit_what_fails(admin, tiny)
         _submit_what_is_built_on_them(admin, http, tiny)
         with_pytorch = _submit_for_pytorch(admin, http, tiny)
         _play(admin, [Q8, Q4, BF16])
@@ -72,10 +74,15 @@ def _submit_whole_models(admin, url, tiny, from_file):
     admin.submit_blend([Q8, Q4], model_name="both")
     admin.deactivate(admin.wait(admin.resubmit(BF16, model_name="resting")).submission_id)
     admin.teardown(admin.wait(admin.resubmit(BF16, model_name="gone")).submission_id)
-    (empty := Path("empty").resolve()).mkdir()
-    *_, broken = admin.follow(admin.submit(str(empty)))
-    assert broken.status == "failed"
     return {"developer": ada.key, "revoked": gone.key}
+
+
+def _submit_what_fails(admin, tiny):
+    """Its upload stays in the store."""
+    with edit_config(broken := shutil.copytree(tiny, Path("broken"))) as config:
+        config["num_hidden_layers"] += 1
+    *_, record = admin.follow(admin.submit(broken))
+    assert record.status == "failed"
 
 
 def _submit_what_is_built_on_them(admin, http, tiny):
