@@ -55,7 +55,7 @@ available_node_types:
 # Every node needs the same Python, Ray and Paddock. Put your own image here: deploy/Dockerfile.cuda
 # runs on both kinds of node.
 docker:
-  image: registry.example.com/paddock-cuda:0.1.0
+  image: registry.example.com/paddock-cuda:0.2.0
   container_name: paddock
   run_options: ["--entrypoint=''", "--user=0"]  # Ray's launcher runs its own shell, as root
 
