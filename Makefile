@@ -25,7 +25,7 @@ run: .venv/.paddock ## Serve MODEL
 	$(BIN)/paddock run $(MODEL) $(ARGS)
 
 test: .venv/.test ## All but the long checks, and the tests that drive outside programs
-	$(BIN)/pytest --without verify --without programs $(SIDE_BY_SIDE) $(ARGS)
+	$(BIN)/pytest --without verify --without programs --fork-servers $(SIDE_BY_SIDE) $(ARGS)
 
 test-fast: .venv/.test ## The quick ones among them
 	$(BIN)/pytest --without verify --without programs --without slow $(SIDE_BY_SIDE) $(ARGS)

@@ -1,4 +1,6 @@
 import functools
+import threading
+from contextlib import closing
 
 import httpcore2
 import pytest
@@ -7,6 +9,7 @@ from filelock import FileLock
 from paddock.artifacts.manifest import MANIFEST_FILE, read_manifest
 from paddock.checkpoints.download import fetch
 from paddock.checkpoints.host import list_gpus
+from paddock.text.renderer import Renderer
 from tests.support.checkpoints import SMOL, make_artifact, make_checkpoint
 from tests.support.fixtures import admin, client, front, no_waiting, platform, shared_front  # noqa: F401
 from tests.support.postgres import database_url, postgres  # noqa: F401
@@ -41,6 +44,26 @@ def _certificates_are_loaded_once():
         once = functools.cache(httpcore2.default_ssl_context)
         patch.setattr(httpcore2, "default_ssl_context", once)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _templates_share_one_process():
+    """Or each of hundreds of models would start a Python. Real servers still do."""
+    ask, lock = Renderer._ask, threading.Lock()
+
+    def ask_the_shared_one(_renderer, job):
+        with lock:
+            return ask(shared, job)
+
+    with closing(Renderer()) as shared, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Renderer, "_ask", ask_the_shared_one)
+        yield ask
+
+
+@pytest.fixture
+def own_template_processes(_templates_share_one_process, monkeypatch):
+    """For a test of those processes, or of their limits."""
+    monkeypatch.setattr(Renderer, "_ask", _templates_share_one_process)
 
 
 @pytest.fixture(scope="session")

@@ -63,6 +63,7 @@ def battle(http, *records):
     assert (latest["left"], latest["left_reply"]) == (result["left_model"], made.json()["left"])
 
 
+@pytest.mark.verify
 def test_distilgpt2_battles_with_a_real_classifier_picking(deploy, native, own_client, http):
     recipe = BRIEF | {"best_of": 6}
     record = deploy(

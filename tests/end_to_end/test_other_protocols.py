@@ -41,6 +41,7 @@ def test_responses_stream_a_call_and_go_on_from_it(client):
     assert parsed.output_parsed == Place(city="Paris")
 
 
+@pytest.mark.programs
 def test_an_agent_runs_a_tool_and_takes_a_second_turn(server):
     import agents
 

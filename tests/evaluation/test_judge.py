@@ -159,7 +159,7 @@ async def checks_of(artifact: Path):
         await backend.close()
 
 
-@pytest.mark.slow
+@pytest.mark.verify
 async def test_the_135m_model_is_refused_as_a_judge(smol_artifact):
     assert all(check.refusal for check in await checks_of(smol_artifact))
 

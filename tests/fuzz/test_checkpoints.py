@@ -88,7 +88,7 @@ def test_a_token_id_past_the_embeddings(sharded, tmp_path):
         prepare(path.parent)
 
 
-def test_a_template_that_loops_for_ever(sharded, tmp_path, monkeypatch):
+def test_a_template_that_loops_for_ever(sharded, own_template_processes, tmp_path, monkeypatch):
     monkeypatch.setattr("paddock.text.renderer.CPU_SECONDS", 0.2)
     folder = shutil.copytree(sharded, tmp_path / "copy")
     (folder / "chat_template.jinja").write_text(

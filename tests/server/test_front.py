@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.processes import children, has_ended
 from tests.support.scripted_front import wait_until
-from tests.support.server import running_server, starting_server
+from tests.support.server import PADDOCK, running_server, starting_server
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +72,8 @@ def test_several_models_are_served_and_described(tiny_checkpoint, tiny_artifact,
     first = shutil.copytree(tiny_checkpoint, tmp_path / "first")
     (first / "chat_template.jinja").unlink()  # no stage needs one
     flags = ("--model", tiny_artifact, *SMALL, "--stress-requests", 2)
-    with running_server(first, *flags, home=tmp_path / "home") as server:
+    # Never a fork, so that one whole life includes Python's own start and end.
+    with running_server(first, *flags, home=tmp_path / "home", program=PADDOCK) as server:
         health = get(server, "/health").json()
         assert (health["model"]["id"], health["max_tokens"]) == ("first_v1", 256)
         assert get(server, "/ready").status_code == 200

@@ -6,7 +6,13 @@ import pytest
 from paddock import Client
 from paddock.evaluation import profile
 from paddock.work import stage_log
-from tests.support.scripted_front import KEY, saying, scripted_front, scripted_platform
+from tests.support.scripted_front import (
+    KEY,
+    saying,
+    scripted_front,
+    scripted_platform,
+    skip_migrations,
+)
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +50,8 @@ def no_waiting(monkeypatch):
 @pytest.fixture
 async def platform(database_url, tmp_path, no_waiting):
     """It runs on each database in turn."""
+    if database_url is None:
+        skip_migrations(tmp_path)
     async with scripted_platform(
         tmp_path, database_url=database_url, stress_requests=2
     ) as platform:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from paddock import environment
+from tests.support import server
 
 _SLOW = tuple(
     f"tests/{line}"
@@ -16,7 +17,7 @@ _SLOW = tuple(
 )
 # A test gets these marks from the fixtures that it uses.
 _FIXTURES = {
-    "programs": {"browser", "postgres", "s3", "s3_server"},
+    "programs": {"browser", "postgres", "run_checks", "s3", "s3_server"},
     "slow": {"card", "smol_checkpoint", "tiny_checkpoint"},
 }
 # With one of these as a parameter, a test asks for the program's fixture only as it runs.
@@ -40,10 +41,13 @@ def pytest_addoption(parser):
     parser.addoption("--without", action="append", default=[], help="leave out tests with a mark")
     parser.addoption("--fail-on-skip", action="store_true", help="for CI, which has every program")
     parser.addoption("--gpu", action="store_true", help="let the tests use this machine's GPU")
+    parser.addoption("--fork-servers", action="store_true", help="spare each server its imports")
 
 
 def pytest_configure(config):
     environment.collect_garbage_rarely()
+    if config.getoption("--fork-servers"):
+        server.usual_program = server.FORKED
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     if config.getoption("numprocesses", None):  # the workers' NumPy reads it as it is imported
         os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -1,10 +1,11 @@
 """The real HTTP front over a scripted model, for what a real model cannot be made to do."""
 
 import asyncio
+import functools
 import socket
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,8 @@ import httpx2
 
 from paddock.artifacts.home import Home
 from paddock.artifacts.store import open_store
+from paddock.db.database import Database, upgrade
+from paddock.db.engines import parse_url, sqlite_file
 from paddock.http.server import HttpLimits, Server
 from paddock.quantize.orders import PreparedModel
 from paddock.runtimes.local.runtime import LocalRuntime
@@ -215,6 +218,22 @@ class Front:
         wait_until(lambda: self.service.working == self.deployment.in_flight == 0)
 
 
+@functools.cache
+def _migrated_database():
+    with TemporaryDirectory() as home:
+        url = parse_url(None, Path(home))
+        with closing(Database(url)) as db, db.writing() as session:
+            upgrade(session)
+        return sqlite_file(url).read_bytes()
+
+
+def skip_migrations(home):
+    """Gives a new home an empty database with every table, which is slow to make each time."""
+    file = sqlite_file(parse_url(None, home))
+    file.touch(mode=0o600, exist_ok=False)
+    file.write_bytes(_migrated_database())
+
+
 @asynccontextmanager
 async def scripted_platform(home, **settings):
     settings = Settings(home=home, **{"stress_requests": 0, "sanity_check": False, **settings})
@@ -230,6 +249,8 @@ def scripted_front(*, api_key=KEY, max_queue=4, starting=False, settings=None, *
     started = Future()
 
     async def serve(home):
+        if not (settings or {}).get("database_url"):
+            skip_migrations(home)
         async with scripted_platform(home, max_queue=max_queue, **(settings or {})) as platform:
             if not starting:
                 id = await platform.submissions.submit(Submission(model_repo="org/model"))

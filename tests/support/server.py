@@ -11,12 +11,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.forked import ForkedCommand
+
 PADDOCK = (sys.executable, "-m", "paddock")
 # The same, but it trusts a judge that fails its check, so that a tiny random model can be one.
 WITH_ANY_JUDGE = (
     *(sys.executable, "-c"),
     "from paddock.spec import judging; judging.MIN_AUC = 0; import paddock.__main__",
 )
+# The same, as a fork, which spares it the imports. `--fork-servers` makes it the usual way.
+FORKED = ("paddock",)
+usual_program = PADDOCK
 PATIENCE_SECONDS = 900  # a first start may download and quantize
 # The default judge is gigabytes, so a test that wants a safety score names its own.
 _THRIFT = {"PADDOCK_STRESS_REQUESTS": "1", "PADDOCK_JUDGE": "/no-judge"}
@@ -28,7 +33,7 @@ if SIDE_BY_SIDE:  # or threads would spin, waiting for a core that another test 
 
 @dataclass
 class RunningServer:
-    process: subprocess.Popen
+    process: subprocess.Popen | ForkedCommand
     log: Path
 
     @property
@@ -68,29 +73,36 @@ def paddock(*words, program=PADDOCK, **variables):
     )
 
 
+def _start(program, words, variables, log):
+    with log.open("wb") as output:
+        if program is FORKED:
+            return ForkedCommand(words, variables, log)
+        return subprocess.Popen(
+            [*map(str, program), *words],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=variables,
+            process_group=0,
+        )
+
+
 @contextmanager
-def starting_server(model, *flags, home, api_key=None, env=None, program=PADDOCK):
+def starting_server(model, *flags, home, api_key=None, env=None, program=None):
     """Start a server and do not wait for it. Its stress check is one request, to save time.
 
     With None for `model`, it is `paddock serve`.
     """
     with tempfile.TemporaryDirectory() as scratch:
         verb = ["serve"] if model is None else ["run", model]
-        command = [*program, *verb, "--port", 0, "--home", home, *flags]
+        words = [*verb, "--port", 0, "--home", home, *flags]
         if api_key is not None:
             key_file = Path(scratch, "key")
             key_file.write_text(api_key + "\n")
-            command += ["--api-key-file", key_file]
+            words += ["--api-key-file", key_file]
         log = Path(scratch, "output")
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [str(part) for part in command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                env=clean_environment(**_THRIFT | (env or {})),
-                process_group=0,
-            )
+        variables = clean_environment(**_THRIFT | (env or {}))
+        process = _start(program or usual_program, list(map(str, words)), variables, log)
         try:
             yield RunningServer(process, log)
         finally:

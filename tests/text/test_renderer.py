@@ -16,7 +16,7 @@ def doubling(start, step):
 
 
 @pytest.fixture
-def renderer(monkeypatch):
+def renderer(own_template_processes, monkeypatch):
     monkeypatch.setattr(renderer_module, "CPU_SECONDS", 0.5)
     monkeypatch.setattr(renderer_module, "MEMORY_BYTES", 96 * 2**20)
     renderer = Renderer()
