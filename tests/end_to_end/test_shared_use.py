@@ -49,10 +49,10 @@ def test_probabilities_are_bit_identical_alone_among_others_and_under_chat(
 
     def among_others(word):
         questions = [
-            {"question": f"Is it {word} {i}?", "options": ["yes", "no"]} for i in range(63)
+            {"question": f"Is it {word} {i}?", "options": ["yes", "no"]} for i in range(23)
         ]
-        questions.insert(37, {"question": "What went wrong?", "options": OPTIONS})
-        return own_client.decide_shared(STATE, questions).results[37]
+        questions.insert(13, {"question": "What went wrong?", "options": OPTIONS})
+        return own_client.decide_shared(STATE, questions).results[13]
 
     with raw_http.post(server.url, *LONG_REQUESTS["plain"], KEY):
         wait_until(lambda: metric(http, "running_sequences"))

@@ -201,17 +201,20 @@ def test_q4_meets_its_targets(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("model", "limit"),
+    ("model", "limit", "texts"),
     [
-        (SMOL, 0.006),
-        *(pytest.param(*row, marks=pytest.mark.verify) for row in LARGER_MODELS.items()),
+        (SMOL, 0.006, 2),  # one of each kind
+        pytest.param(SMOL, 0.006, None, marks=pytest.mark.verify),
+        *(pytest.param(*row, None, marks=pytest.mark.verify) for row in LARGER_MODELS.items()),
     ],
 )
-def test_q8_stays_close_to_transformers_on_chat_and_on_prose(smol_artifact, tmp_path, model, limit):
+def test_q8_stays_close_to_transformers_on_chat_and_on_prose(
+    smol_artifact, tmp_path, model, limit, texts
+):
     checkpoint = fetch(model, progress=lambda _: None).folder
     artifact = smol_artifact if model == SMOL else make_artifact(checkpoint, tmp_path / "out")
     engine = make_engine(artifact, threads=2, pages=8)
-    rows = measured_rows(checkpoint, 512)
+    rows = measured_rows(checkpoint, 512)[:texts]
     divergences = [
         mean_kl(original, engine_logits(engine, row))
         for row, original in zip(rows, transformers_logits(checkpoint, rows), strict=True)
