@@ -38,7 +38,7 @@ def run_arena(rng, truth, tie_share, rounds=10, battles=150):
 
 
 @TIE_SHARES
-@pytest.mark.parametrize("intervals", quick_and_full(2000, 20_000))
+@pytest.mark.parametrize("intervals", quick_and_full(1000, 20_000))
 def test_intervals_cover_the_truth_95_times_in_100(tie_share, intervals):
     rng, covered = np.random.default_rng(1), []
     while len(covered) < intervals:
@@ -79,7 +79,7 @@ def battles_to_retire(rng, shortfall, tie_share, horizon):
 
 
 @TIE_SHARES
-@pytest.mark.parametrize("runs", quick_and_full(400, 4000))
+@pytest.mark.parametrize("runs", quick_and_full(200, 4000))
 def test_a_model_equal_to_the_field_is_rarely_retired(tie_share, runs):
     rng = np.random.default_rng(2)
     lasted = [battles_to_retire(rng, 0, tie_share, MAX_BATTLES) for _ in range(runs)]

@@ -149,8 +149,8 @@ def test_a_thumb_goes_to_the_model_that_wrote_the_reply_and_the_last_one_stands(
         admin.give_feedback("b_v1", False, reply_id=reply_id)
 
 
-def test_a_guessed_name_does_not_confirm_itself(arena):
-    with scripted_arena("a", "b") as other:
+def test_a_guessed_name_does_not_confirm_itself(arena, tmp_path):
+    with scripted_arena("a", "b", database_url=f"sqlite:///{tmp_path}/db") as other:
         for each in (arena, other):
             each.vote_for("a", user_id="ann@example.com")
         here, there = (next(each.admin.battles()).voter for each in (arena, other))

@@ -12,13 +12,14 @@ import sys
 from contextlib import suppress
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([__name__, "paddock.cli.main", "paddock.server.front"])
+_IMPORTED = [__name__, "paddock.cli.main", "paddock.server.front"]
 
 
 class ForkedCommand:
     """Has those parts of `subprocess.Popen` that tests use."""
 
     def __init__(self, words, variables, log):
+        _CONTEXT.set_forkserver_preload(_IMPORTED)
         self._words = words
         self._process = _CONTEXT.Process(target=_run, args=(words, variables, log))
         self._process.start()
