@@ -230,7 +230,7 @@ def _migrated_database():
 def skip_migrations(home):
     """Gives a new home an empty database with every table, which is slow to make each time.
 
-    All such databases have the same secret. A test that needs another gives a `database_url`.
+    All such databases have one name and one secret. For others, give a `database_url`.
     """
     file = sqlite_file(parse_url(None, home))
     file.touch(mode=0o600, exist_ok=False)
