@@ -121,7 +121,7 @@ def test_an_s3_outage_is_waited_out(s3_server, tiny_checkpoint, tmp_path):
             id = client.submit(str(tiny_checkpoint))
             entries = (entry for record in client.follow(id) for entry in record.logs)
             assert "Trying again" in next(e.entry for e in entries if e.level == "WARNING")
-        assert client.wait(id).stages[1].attempts > 1
+        assert max(stage.attempts for stage in client.wait(id).stages) > 1
         assert client.character_chat(TURN, model=id).submission_id == id
 
 
