@@ -140,6 +140,7 @@ def test_the_check_allows_for_a_cards_bfloat16(card, monkeypatch):
     import ml_dtypes
     import triton.language as tl
     from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+    from triton.runtime.interpreter import interpreter_builder as builder
 
     def cast(self, value, to, plain=InterpreterBuilder.cast_impl):
         if to.scalar == tl.bfloat16:
@@ -148,13 +149,13 @@ def test_the_check_allows_for_a_cards_bfloat16(card, monkeypatch):
             value = TensorHandle(value.data.view(ml_dtypes.bfloat16).astype(np.float32), tl.float32)
         return plain(self, value, to)
 
-    def dot(self, a, b, *rest, plain=InterpreterBuilder.create_dot):
+    def dot(a, b, *rest, plain=builder.create_dot):
         if a.dtype.scalar == tl.bfloat16:
-            a, b = cast(self, a, tl.float32), cast(self, b, tl.float32)
-        return plain(self, a, b, *rest)
+            a, b = cast(builder, a, tl.float32), cast(builder, b, tl.float32)
+        return plain(a, b, *rest)
 
     monkeypatch.setattr(InterpreterBuilder, "cast_impl", cast)
-    monkeypatch.setattr(InterpreterBuilder, "create_dot", dot)
+    monkeypatch.setattr(builder, "create_dot", dot)
     monkeypatch.setattr(self_check, "_TOLERANCE", self_check._TOLERANCE / 2)
     assert (
         self_check.checked(dataclasses.replace(card, operand=torch.bfloat16)).operand.itemsize == 2

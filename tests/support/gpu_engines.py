@@ -27,7 +27,7 @@ def make_gpu_engine(card, folder, *, pages=64, step_tokens=128, sequences=64):
     shape = CacheSizes(graph, CONTEXT, step_tokens, slot_bytes).shape(pages)
     weights, limits = (
         Weights.load(card, graph, artifact.tensors),
-        StepLimits(step_tokens, sequences, CONTEXT),
+        StepLimits(step_tokens, min(sequences, step_tokens), CONTEXT),
     )
     engine = start_engine(card, graph, weights, shape, limits, graph.vocabulary_size)
     for stacks in engine.executor.memory.stacks.values():

@@ -27,7 +27,7 @@ _MOST_FOLDS_PER_SEQUENCE = 32
 @dataclass(frozen=True)
 class StepLimits:
     tokens: int
-    sequences: int  # and outputs
+    sequences: int  # and outputs; at most `tokens`
     context: int
 
     @classmethod
