@@ -4,8 +4,11 @@ import asyncio
 from contextlib import aclosing
 
 import pytest
+from sqlalchemy import select
 
-from paddock.db.tables import StageRow
+from paddock.arena.queries import deployed_in
+from paddock.db.submissions import KEEPS_FILES, find
+from paddock.db.tables import Results, StageRow, SubmissionRow
 from paddock.errors import (
     CheckpointError,
     ConflictError,
@@ -261,3 +264,21 @@ async def test_recipes_of_one_model_share_a_replica_and_each_has_its_own_life(pl
         assert replicas.available
         await platform.lifecycle.teardown(id)
     await until(lambda: platform.runtime.loaded == [other])
+
+
+async def test_a_nul_in_a_submission_or_its_results_stops_no_query(platform):
+    id = await submit(platform, formatter={"memory_template": "a\0b \\u0000 {memory}"})
+    record = await outcome(platform, id)
+    assert record.status == "deployed"
+    assert record.formatter.memory_template == "a\0b \\u0000 {memory}"
+    assert platform.fleet.names.entries[id].names[0] == "org/model"
+
+    def look_inside(session):
+        row = find(session, id)
+        row.results = row.results.updated(Results(request_mark="\0", retired_at_vote=7))
+        row.status = "failed"
+        kept = session.scalars(select(SubmissionRow.id).where(KEEPS_FILES)).all()
+        row.status = "deployed"
+        return kept, deployed_in(session, row.arena)
+
+    assert await platform.db.write(look_inside) == ([], {id: 7})

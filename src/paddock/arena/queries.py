@@ -3,22 +3,12 @@
 import time
 from collections.abc import Iterable
 
-from sqlalchemy import (
-    JSON,
-    ColumnElement,
-    Select,
-    and_,
-    exists,
-    func,
-    select,
-    type_coerce,
-    union_all,
-)
+from sqlalchemy import ColumnElement, Select, and_, exists, func, select, union_all
 from sqlalchemy.orm import Session, aliased
 
 from paddock.arena.panels import PEOPLE, panel_of, sources
 from paddock.arena.votes import length_gap
-from paddock.db.tables import BattleRow, BoardRow, SubmissionRow, VoteRow
+from paddock.db.tables import BattleRow, BoardRow, SubmissionRow, VoteRow, field_of
 from paddock.spec.arena import BattlePage, Rating, Source, VotedBattle, Winner
 from paddock.spec.judging import JudgeReport
 from paddock.spec.keys import Caller
@@ -29,7 +19,7 @@ PAGE_SIZE = 200
 def deployed_in(session: Session, arena: str) -> dict[str, int]:
     """Each submission's id, oldest first, with the last vote before its counts begin."""
     table = SubmissionRow
-    retired_at = type_coerce(table.results, JSON)["retired_at_vote"].as_integer()
+    retired_at = field_of(table.results, "retired_at_vote").as_integer()
     query = select(table.id, func.coalesce(retired_at, 0)).filter_by(arena=arena, status="deployed")
     return dict(session.execute(query.where(table.listed).order_by(table.number)).all())
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from paddock.db.tables import LogRow, SecretRow, StageRow, SubmissionRow
+from paddock.db.tables import LogRow, SecretRow, StageRow, SubmissionRow, field_of
 from paddock.errors import ModelNotFoundError
 from paddock.spec.records import LogLevel, Status, StatusChange
 from paddock.spec.submission import MAX_ID_LENGTH, slugify, submission_id
@@ -18,7 +18,8 @@ REMOTE_KEY = "remote key"
 ALIVE = ("pending", "deployed", "inactive")
 # What came as an upload cannot be fetched again, so a failure does not free it.
 KEEPS_FILES = SubmissionRow.status.in_(ALIVE) | (
-    (SubmissionRow.status == "failed") & SubmissionRow.spec["upload"].as_string().is_not(None)
+    (SubmissionRow.status == "failed")
+    & field_of(SubmissionRow.spec, "upload").as_string().is_not(None)
 )
 MAX_ENTRY_LENGTH = 4000
 

@@ -1,6 +1,7 @@
 """Every table. Times are seconds since the epoch.
 
-Users' and models' text is kept as JSON, which can hold any character.
+Users' and models' text is kept as JSON, which can hold any character. A query reads inside
+such a column through `field_of`.
 """
 
 from datetime import date
@@ -21,8 +22,11 @@ from sqlalchemy import (
     UniqueConstraint,
     text,
 )
+from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.ext.hybrid import hybrid_property
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, QueryableAttribute, mapped_column
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from paddock.quantize.orders import PreparedModel
 from paddock.spec.aliases import AliasChange
@@ -56,6 +60,24 @@ class Typed(TypeDecorator[Any]):
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
         return self._adapter.validate_python(value)
+
+
+def field_of(column: QueryableAttribute[Any], name: str) -> Any:
+    """PostgreSQL stores a NUL in JSON, but then refuses to look up any field beside it."""
+    return _WithoutNul(column)[name]
+
+
+class _WithoutNul(FunctionElement[Any]):
+    type = JSON()
+    inherit_cache = True
+
+
+@compiles(_WithoutNul)
+def _without_nul(element: _WithoutNul, compiler: SQLCompiler, **options: Any) -> str:
+    column = compiler.process(element.clauses, **options)
+    if compiler.dialect.name != "postgresql":
+        return column
+    return rf"CAST(replace(CAST({column} AS text), '\u0000', '\ufffd') AS json)"
 
 
 class Results(Measurements):

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from paddock.db.database import Database
 from paddock.db.submissions import add_log
-from paddock.db.tables import AliasRow, SubmissionRow
+from paddock.db.tables import AliasRow, SubmissionRow, field_of
 from paddock.errors import PaddockError
 from paddock.fleet.deployment import Deployment
 from paddock.fleet.fleet import Fleet
@@ -109,7 +109,7 @@ class FleetSync:
         query = select(
             *(table.id, table.status, table.purpose, table.pinned_by, table.members),
             *(table.owner, table.internal, table.results, table.last_change),
-            *(table.spec[name].label(name) for name in ("model_repo", "model_name")),
+            *(field_of(table.spec, name).label(name) for name in ("model_repo", "model_name")),
         )
         # A reward model is older than those that use it.
         query = query.where(table.last_change > self._last_change).order_by(table.number)
