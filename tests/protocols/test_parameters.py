@@ -67,6 +67,7 @@ def test_harmless_parameters_change_nothing(front, fields):
         ({"min_tokens": 5}, "min_tokens"),
         ({"temperature": -1}, "temperature"),
         ({"top_k": -2}, "top_k"),
+        ({"sampler_seed": 2**64}, "sampler_seed"),
         ({"n": 65}, "n"),
         ({"logit_bias": {"word": 1}}, "logit_bias"),
         ({"top_logprobs": 2}, "top_logprobs"),

@@ -7,6 +7,7 @@ from pydantic import Field
 from paddock.spec.base import Record
 
 MAX_BREAKERS = 64
+Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 
 
 class Sampling(Record):
@@ -20,7 +21,7 @@ class Sampling(Record):
     frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
     repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
     logit_bias: dict[Annotated[int, Field(ge=0)], Annotated[float, Field(ge=-100, le=100)]] = {}
-    seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
+    seed: Seed | None = None
     temperature_last: bool = False  # after min-p, so that it does not change which tokens are kept
     # DRY lowers a token that would lengthen a repeat of n tokens, by
     # multiplier * base ** (n - allowed_length). No repeat reaches across a breaker.

@@ -16,7 +16,7 @@ from paddock.spec.requests import (
     TextPrompt,
     TokenPrompt,
 )
-from paddock.spec.sampling import OpenAIDefaults, Sampling
+from paddock.spec.sampling import OpenAIDefaults, Sampling, Seed
 
 MAX_LOGIT_BIASES = 4096
 _WITH_DEFAULTS = frozenset(OpenAIDefaults.model_fields) - {"stop"}
@@ -76,7 +76,7 @@ class Parameters(Fields, Sampling):
     stop: list[str] = Field(default=[], fail_fast=True)
     ignore_eos: bool = False
     skip_special_tokens: bool = True
-    sampler_seed: int | None = Field(default=None, description="With -1, `seed` is ignored")
+    sampler_seed: Seed | None = Field(default=None, description="With -1, `seed` is ignored")
     sampler_priority: list[str] = Field(default=[], max_length=64, fail_fast=True)
     cache_salt: CacheSalt | None = None
     user: Any = Field(default=None, description="The person, who keeps one side in a canary")
