@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session, aliased
 
 from paddock.arena.panels import PEOPLE, panel_of, sources
 from paddock.arena.votes import length_gap
-from paddock.db.tables import BattleRow, BoardRow, SubmissionRow, VoteRow, field_of
+from paddock.db.json_columns import field_of
+from paddock.db.tables import BattleRow, BoardRow, SubmissionRow, VoteRow
 from paddock.spec.arena import BattlePage, Rating, Source, VotedBattle, Winner
 from paddock.spec.judging import JudgeReport
 from paddock.spec.keys import Caller

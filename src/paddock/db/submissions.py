@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from paddock.db.tables import LogRow, SecretRow, StageRow, SubmissionRow, field_of
+from paddock.db.json_columns import field_of
+from paddock.db.tables import LogRow, SecretRow, StageRow, SubmissionRow
 from paddock.errors import ModelNotFoundError
 from paddock.spec.records import LogLevel, Status, StatusChange
 from paddock.spec.submission import MAX_ID_LENGTH, slugify, submission_id

@@ -1,33 +1,28 @@
 """Every table. Times are seconds since the epoch.
 
 Users' and models' text is kept as JSON, which can hold any character. A query reads inside
-such a column through `field_of`.
+such a column through `json_columns.field_of`.
 """
 
 from datetime import date
 from typing import Any
 
-from pydantic import TypeAdapter
 from sqlalchemy import (
     JSON,
     BigInteger,
     ColumnElement,
-    Dialect,
     Double,
     ForeignKey,
     Index,
     Integer,
     Text,
-    TypeDecorator,
     UniqueConstraint,
     text,
 )
-from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.ext.hybrid import hybrid_property
-from sqlalchemy.orm import DeclarativeBase, Mapped, QueryableAttribute, mapped_column
-from sqlalchemy.sql.compiler import SQLCompiler
-from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from paddock.db.json_columns import Typed
 from paddock.quantize.orders import PreparedModel
 from paddock.spec.aliases import AliasChange
 from paddock.spec.arena import Retirement
@@ -42,42 +37,6 @@ from paddock.spec.submission import Submission
 Json = dict[str, Any]
 # SQLite numbers rows by itself only in a column declared as INTEGER, which has 64 bits there.
 Serial = BigInteger().with_variant(Integer, "sqlite")
-
-
-class Typed(TypeDecorator[Any]):
-    """A JSON column that is read and written as a pydantic type."""
-
-    impl = JSON(none_as_null=True)
-    cache_ok = True
-
-    def __init__(self, kind: Any) -> None:
-        super().__init__()
-        self.kind = kind
-        self._adapter: TypeAdapter[Any] = TypeAdapter(kind | None)
-
-    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
-        return self._adapter.dump_python(value, mode="json")
-
-    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        return self._adapter.validate_python(value)
-
-
-def field_of(column: QueryableAttribute[Any], name: str) -> Any:
-    """PostgreSQL stores a NUL in JSON, but then refuses to look up any field beside it."""
-    return _WithoutNul(column)[name]
-
-
-class _WithoutNul(FunctionElement[Any]):
-    type = JSON()
-    inherit_cache = True
-
-
-@compiles(_WithoutNul)
-def _without_nul(element: _WithoutNul, compiler: SQLCompiler, **options: Any) -> str:
-    column = compiler.process(element.clauses, **options)
-    if compiler.dialect.name != "postgresql":
-        return column
-    return rf"CAST(replace(CAST({column} AS text), '\u0000', '\ufffd') AS json)"
 
 
 class Results(Measurements):

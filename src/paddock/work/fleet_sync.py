@@ -10,8 +10,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from paddock.db.database import Database
+from paddock.db.json_columns import field_of
 from paddock.db.submissions import add_log
-from paddock.db.tables import AliasRow, SubmissionRow, field_of
+from paddock.db.tables import AliasRow, SubmissionRow
 from paddock.errors import PaddockError
 from paddock.fleet.deployment import Deployment
 from paddock.fleet.fleet import Fleet
