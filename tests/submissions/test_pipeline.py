@@ -266,16 +266,27 @@ async def test_recipes_of_one_model_share_a_replica_and_each_has_its_own_life(pl
     await until(lambda: platform.runtime.loaded == [other])
 
 
-async def test_a_nul_in_a_submission_or_its_results_stops_no_query(platform):
-    id = await submit(platform, formatter={"memory_template": "a\0b \\u0000 {memory}"})
+async def test_no_character_in_a_submission_or_its_results_stops_a_query(platform):
+    await submit_odd_characters(platform)
+
+
+async def test_nor_does_one_that_the_database_has_no_encoding_for(postgres, tmp_path):
+    url = postgres.new_url(encoding="SQL_ASCII")
+    async with scripted_platform(tmp_path, database_url=url) as platform:
+        await submit_odd_characters(platform)
+
+
+async def submit_odd_characters(platform):
+    template, name = "a\0b \\u0000 \\\U0001f642 {memory}", "Zo\u00eb \\u0000"
+    id = await submit(platform, formatter={"memory_template": template}, model_name=name)
     record = await outcome(platform, id)
     assert record.status == "deployed"
-    assert record.formatter.memory_template == "a\0b \\u0000 {memory}"
-    assert platform.fleet.names.entries[id].names[0] == "org/model"
+    assert record.formatter.memory_template == template
+    assert platform.fleet.names.entries[id].names == ("org/model", name)
 
     def look_inside(session):
         row = find(session, id)
-        row.results = row.results.updated(Results(request_mark="\0", retired_at_vote=7))
+        row.results = row.results.updated(Results(request_mark="\0\u00eb", retired_at_vote=7))
         row.status = "failed"
         kept = session.scalars(select(SubmissionRow.id).where(KEEPS_FILES)).all()
         row.status = "deployed"

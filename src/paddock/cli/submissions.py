@@ -20,16 +20,8 @@ if TYPE_CHECKING:
 Wait = Annotated[bool, typer.Option(help="Follow the pipeline, and fail if it does.")]
 
 _FACTS = (
-    *(
-        "display_name",
-        "developer_uid",
-        "model_repo",
-        "revision",
-        "base_model",
-        "adapter",
-        "made_from",
-    ),
-    *("submissions", "aliases", "model_kind"),
+    *("display_name", "developer_uid", "model_repo", "revision", "base_model", "adapter"),
+    *("made_from", "submissions", "aliases", "model_kind"),
     *("pinned", "model_architecture", "model_size", "backend", "quantization", "reward_model"),
     *("best_of", "max_input_tokens", "max_output_tokens", "family_friendly_score", "num_battles"),
     *("celo_rating", "ineligible_reason"),

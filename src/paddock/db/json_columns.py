@@ -29,18 +29,23 @@ class Typed(TypeDecorator[Any]):
 
 
 def field_of(column: QueryableAttribute[Any], name: str) -> Any:
-    """PostgreSQL stores a NUL in JSON, but then refuses to look up any field beside it."""
-    return _WithoutNul(column)[name]
+    """For a number or a key. Read other text from the whole column, since this may garble it.
+
+    Before it looks up any field, PostgreSQL decodes every escape in the value. It then refuses
+    characters that it has stored: NUL, and under SQL_ASCII all that are not ASCII.
+    """
+    return _WithoutEscapes(column)[name]
 
 
-class _WithoutNul(FunctionElement[Any]):
+class _WithoutEscapes(FunctionElement[Any]):
     type = JSON()
     inherit_cache = True
 
 
-@compiles(_WithoutNul)
-def _without_nul(element: _WithoutNul, compiler: SQLCompiler, **options: Any) -> str:
+@compiles(_WithoutEscapes)
+def _without_escapes(element: _WithoutEscapes, compiler: SQLCompiler, **options: Any) -> str:
     column = compiler.process(element.clauses, **options)
     if compiler.dialect.name != "postgresql":
         return column
-    return rf"CAST(replace(CAST({column} AS text), '\u0000', '\ufffd') AS json)"
+    # The JSON stays valid, whether the backslash began an escape or ended one.
+    return rf"CAST(replace(CAST({column} AS text), '\u', '\/') AS json)"

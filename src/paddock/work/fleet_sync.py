@@ -10,7 +10,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from paddock.db.database import Database
-from paddock.db.json_columns import field_of
 from paddock.db.submissions import add_log
 from paddock.db.tables import AliasRow, SubmissionRow
 from paddock.errors import PaddockError
@@ -109,8 +108,7 @@ class FleetSync:
         table = SubmissionRow
         query = select(
             *(table.id, table.status, table.purpose, table.pinned_by, table.members),
-            *(table.owner, table.internal, table.results, table.last_change),
-            *(field_of(table.spec, name).label(name) for name in ("model_repo", "model_name")),
+            *(table.owner, table.internal, table.spec, table.results, table.last_change),
         )
         # A reward model is older than those that use it.
         query = query.where(table.last_change > self._last_change).order_by(table.number)
@@ -149,9 +147,10 @@ def log_crashes(session: Session, crashes: Counter[tuple[str, str]]) -> None:
 
 
 def _entry(row: Any) -> Entry:
-    names = () if row.members else tuple(filter(None, (row.model_repo, row.model_name)))
+    model_name = row.spec["model_name"]
+    names = () if row.members else tuple(filter(None, (row.spec["model_repo"], model_name)))
     score = row.results.family_friendly_score
-    return Entry(row.status, row.owner, row.internal, names, score, row.model_name)
+    return Entry(row.status, row.owner, row.internal, names, score, model_name)
 
 
 async def _load_or_log(deployment: Deployment) -> None:
