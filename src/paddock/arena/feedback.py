@@ -5,12 +5,13 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from sqlalchemy import ColumnElement, Text, cast, func, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from paddock.aliases.canaries import Canaries
 from paddock.arena.voters import Allowance, Pseudonyms
 from paddock.db.database import Database
+from paddock.db.json_columns import field_of
 from paddock.db.submissions import find
 from paddock.db.tables import AliasChangeRow, AliasRow, FeedbackRow
 from paddock.errors import ConflictError, RouteNotFoundError
@@ -28,8 +29,7 @@ from paddock.spec.submission import writer_of_reply
 NEWEST_SHOWN = 100
 UNSETTLED_SECONDS = 24 * 3600  # after an alias has moved, a reply may be either model's
 _KINDS: dict[FeedbackKind, ColumnElement[bool]] = {
-    # As text, since PostgreSQL reads no key of a JSON value that holds a NUL anywhere.
-    "comments": cast(FeedbackRow.texts, Text).not_like('%"comment": ""%'),
+    "comments": field_of(FeedbackRow.texts, "comment").as_string() != "",
     "up": FeedbackRow.thumbs_up.is_(True),
     "down": FeedbackRow.thumbs_up.is_(False),
 }

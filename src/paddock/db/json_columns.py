@@ -29,7 +29,7 @@ class Typed(TypeDecorator[Any]):
 
 
 def field_of(column: QueryableAttribute[Any], name: str) -> Any:
-    """For a number or a key. Read other text from the whole column, since this may garble it.
+    """For a number, or to see whether a text is there. It may garble what is not ASCII.
 
     Before it looks up any field, PostgreSQL decodes every escape in the value. It then refuses
     characters that it has stored: NUL, and under SQL_ASCII all that are not ASCII.
