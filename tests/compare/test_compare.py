@@ -74,6 +74,17 @@ async def test_two_of_a_kind_are_too_close_to_call(tmp_path):
     assert [each.chance_of_best for each in result.ranking] == pytest.approx([0.5, 0.5])
 
 
+async def test_a_broken_model_that_fools_the_judge_is_not_named_the_best(tmp_path):
+    looping = Talker("kind " * 20)
+    result = await run(tmp_path / "a", {"looping": looping, "sound": Talker("rude")})
+    assert (result.ranking[0].model, result.ranking[0].win_ratio) == ("looping", 1)
+    assert result.best is None
+    assert "The judge prefers looping, after 20 conversations. It is plainly" in _describe(result)
+    # Models that know no English may all be flagged.
+    result = await run(tmp_path / "b", {"looping": looping, "other": Talker("rude " * 20)})
+    assert result.best == "looping"
+
+
 async def test_it_resumes_and_repeats_no_work(tmp_path):
     def tiring(request):
         return UnavailableError("Stopped.") if request.sampling.seed == 12 else "rude"

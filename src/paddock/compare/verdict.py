@@ -47,6 +47,10 @@ class Place:
     quantization: str | None
     fidelity: Fidelity | None
 
+    @property
+    def is_clear_winner(self) -> bool:
+        return (self.chance_of_best or 0) >= CLEAR_CHANCE
+
 
 @dataclass(frozen=True)
 class Bout:
@@ -66,7 +70,7 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Comparison:
-    best: str | None  # None: too close to call. At a gate, the highest rated that passed
+    best: str | None  # None: no sound model clearly won. At a gate, the highest rated that passed
     gate: GateResult | None
     ranking: Sequence[Place]
     conversations: int
@@ -100,7 +104,9 @@ def conclude(
     # Win ratios are comparable only where every model has met every other.
     ranking.sort(key=lambda place: -((place.rating if gate else place.win_ratio) or 0))
     if gate is None:
-        eligible = {name for name, chance in chances.items() if chance >= CLEAR_CHANCE}
+        # A judge has seen little gibberish, and may well like it.
+        sound = [each for each in ranking if not each.sanity.problem] or ranking
+        eligible = {each.model for each in sound if each.is_clear_winner}
     else:
         eligible = {each.model for each in gate.findings if each.outcome == "pass"}
     return Comparison(

@@ -22,8 +22,11 @@ def verdict(result: Comparison) -> str:
         return _gate_verdict(result.gate, result.best)
     if result.judge is None:
         return f"With no judge there is no ranking, {after}."
-    said = f"{result.best} is the best" if result.best else "It is too close to call"
-    return f"{said}, {after}."
+    if result.best:
+        return f"{result.best} is the best, {after}."
+    if winner := next((each.model for each in result.ranking if each.is_clear_winner), None):
+        return f"The judge prefers {winner}, {after}. It is plainly broken, so none is named best."
+    return f"It is too close to call, {after}."
 
 
 def _gate_verdict(gate: GateResult, best: str | None) -> str:
