@@ -70,14 +70,16 @@ def test_the_gate_fails_a_damaged_model_and_passes_an_identical_one(smol_checkpo
 def test_a_judge_ranks_a_real_model_over_a_damaged_copy_and_not_an_identical_one(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("paddock.spec.judging.MIN_AUC", 0)  # it fails its check, and can tell these
+    # This judge fails its check, and is fooled by a thousand tokens of gibberish.
+    monkeypatch.setattr("paddock.spec.judging.MIN_AUC", 0)
+    flags = ("--limit=16", "--max-output-tokens=64", "--judge", JUDGE)
     original = fetch("HuggingFaceTB/SmolLM2-360M-Instruct", progress=lambda _: None).folder
     damaged = damaged_copy(original, tmp_path / "damaged", range(8, 24))
     for rival, best in (
         (damaged, str(original)),
         (shutil.copytree(original, tmp_path / "c"), None),
     ):
-        code, result = compare(tmp_path / "home", rival, original, "--limit=16", "--judge", JUDGE)
+        code, result = compare(tmp_path / "home", rival, original, *flags)
         assert (code, result["best"]) == (0, best)
 
 

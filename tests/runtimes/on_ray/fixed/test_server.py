@@ -30,7 +30,7 @@ def server(store_url, smol_artifact, private):
     ) as server:
         yield server
         with paddock.Client(server.url, KEY) as admin:
-            admin.teardown(admin.submissions()[0].submission_id)
+            admin.teardown(admin.submissions()[0].submission_id, force=True)
 
 
 def test_the_decision_checks(server, run_checks):  # noqa: F811
