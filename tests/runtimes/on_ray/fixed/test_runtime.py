@@ -162,12 +162,18 @@ async def test_a_lost_node_fails_only_the_streams_that_had_begun(connect, spec, 
         cluster.add_worker()
         await until(lambda: model.replicas.replica_count == 2 and len(progress) == 3)
         assert any("node was lost" in reason for reason in waits)
-        groups = (await runtime.report()).nodes
-        assert (sum(g.healthy for g in groups), sum(g.failed for g in groups)) == (3, cluster.lost)
+        async with asyncio.timeout(120):  # Ray calls a node dead only after several health checks
+            while await count_nodes(runtime) != (3, cluster.lost):
+                await asyncio.sleep(0.5)
         for stage in stages:
             stage.cancel()
         await asyncio.wait(stages)
         await model.close()
+
+
+async def count_nodes(runtime):
+    groups = (await runtime.report()).nodes
+    return sum(each.healthy for each in groups), sum(each.failed for each in groups)
 
 
 async def drain(stream):
