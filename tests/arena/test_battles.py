@@ -251,3 +251,17 @@ def test_an_export_writes_through_a_link_and_into_a_pipe(arena, tmp_path):
             arena.command("export", "--out", out)
         assert (link.is_symlink(), pipe.is_fifo()) == (True, True)
         assert reader.read() == file.read_text() == arena.command("export").stdout
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_an_export_keeps_the_permissions_of_the_file_that_it_replaces(arena, tmp_path, mode):
+    arena.vote_for("a")
+    (folder := tmp_path / "exports").mkdir()
+    (out := folder / "pairs.jsonl").touch()
+    out.chmod(mode)
+    (neighbour := folder / "pairs.jsonl.partial").write_text("Someone's own.")
+    arena.command("export", "--out", out)
+    assert "chosen" in json.loads(out.read_text())
+    assert out.stat().st_mode & 0o777 == mode
+    assert set(folder.iterdir()) == {out, neighbour}
+    assert neighbour.read_text() == "Someone's own."

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import random
+import secrets
+import stat
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -165,8 +167,11 @@ def _replacing(path: Path) -> Iterator[Path]:
         yield path
         return
     path = Path(os.path.realpath(path))
-    unfinished = path.with_name(f"{path.name}.partial")
+    unfinished = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
     try:
+        if path.exists():  # it holds people's words, so a private file must stay private
+            unfinished.touch(0o600)
+            unfinished.chmod(stat.S_IMODE(path.stat().st_mode))
         yield unfinished
         unfinished.replace(path)
     finally:
