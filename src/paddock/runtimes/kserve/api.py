@@ -33,7 +33,7 @@ class Kubernetes:
 
     async def create(self, manifest: Manifest) -> Manifest:
         """A name that is taken is a `ConflictError`."""
-        with _reporting(f"create a {manifest['kind']}"):
+        with _reporting(f"create the {manifest['kind']}"):
             created = await self._client.create(_KINDS[manifest["kind"]].from_dict(manifest))
         return _plain(created)
 
@@ -48,7 +48,7 @@ class Kubernetes:
             return [_plain(each) async for each in found]
 
     async def delete(self, kind: str, name: str) -> None:
-        with _reporting(f"delete a {kind}"):
+        with _reporting(f"delete the {kind}"):
             try:
                 await self._client.delete(_KINDS[kind], name)
             except ApiError as error:
