@@ -130,7 +130,8 @@ def _play(admin, ids):
         admin.vote(battle.battle_id, ("left", "right", "tie", "left")[number % 4], user_id=voter)
     admin.give_feedback(ids[0], True, "Très bien", reply="Come in.", user_id="voter-0")
     admin.give_feedback(ids[0], False, user_id="voter-1")
-    admin.evaluate(ids[0], battles=4)
+    # By chance, two in five count in the retirement test. Some must, to fill their column.
+    admin.evaluate(ids[0], battles=32)
     record = admin.wait(ids[0], background=True)
     assert {each.status for each in record.stages if each.background} == {"done"}, record.stages
     for source in ("people", "judge"):
