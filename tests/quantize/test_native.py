@@ -28,9 +28,11 @@ LARGER_MODELS = {  # each with its limit on the mean KL of either kind of text a
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": 0.006,
     "HuggingFaceTB/SmolLM3-3B": 0.01,
     "ibm-granite/granite-3.3-2b-instruct": 0.01,
-    # Any rounding upsets it within its own system prompt: transformers in bf16 gives 0.02 on chat.
-    "ibm-granite/granite-3.1-1b-a400m-instruct": 0.015,
+    "ibm-granite/granite-3.1-1b-a400m-instruct": 0.01,
 }
+# How many tokens of its own system prompt a model predicts erratically. There, noise as small as
+# bf16's rounding adds from 0.0004 to 0.01 to the mean KL of transformers itself, by the seed.
+ERRATIC_TOKENS = {"ibm-granite/granite-3.1-1b-a400m-instruct": 54}
 
 
 @pytest.fixture
@@ -215,10 +217,10 @@ def test_q8_stays_close_to_transformers_on_chat_and_on_prose(
     artifact = smol_artifact if model == SMOL else make_artifact(checkpoint, tmp_path / "out")
     engine = make_engine(artifact, threads=2, pages=8)
     rows = measured_rows(checkpoint, 512)[:texts]
-    divergences = [
-        mean_kl(original, engine_logits(engine, row))
-        for row, original in zip(rows, transformers_logits(checkpoint, rows), strict=True)
-    ]
+    divergences, originals = [], transformers_logits(checkpoint, rows)
+    for number, (row, original) in enumerate(zip(rows, originals, strict=True)):
+        first = 0 if number % 2 else ERRATIC_TOKENS.get(model, 0)
+        divergences.append(mean_kl(original[first:], engine_logits(engine, row)[first:]))
     chat, prose = np.mean(divergences[::2]), np.mean(divergences[1::2])
     print(f"{model} q8, mean KL from transformers: chat {chat:.4f}, prose {prose:.4f}")
     assert max(chat, prose) <= limit
