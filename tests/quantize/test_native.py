@@ -10,7 +10,7 @@ from paddock.checkpoints.download import fetch
 from paddock.engine.encodings import Basis
 from paddock.errors import CheckpointError, FidelityError
 from paddock.quantize.corpus import measurement_texts, sample_codec, token_rows
-from paddock.quantize.rounding import Rounder
+from paddock.quantize.rounding import PROFILES, Rounder
 from paddock.text.codec import TextCodec
 from tests.support.checkpoints import (
     CHATML,
@@ -217,11 +217,14 @@ def test_q8_stays_close_to_transformers_on_chat_and_on_prose(
     artifact = smol_artifact if model == SMOL else make_artifact(checkpoint, tmp_path / "out")
     engine = make_engine(artifact, threads=2, pages=8)
     rows = measured_rows(checkpoint, 512)[:texts]
-    divergences, originals = [], transformers_logits(checkpoint, rows)
+    divergences, whole, originals = [], [], transformers_logits(checkpoint, rows)
     for number, (row, original) in enumerate(zip(rows, originals, strict=True)):
         first = 0 if number % 2 else ERRATIC_TOKENS.get(model, 0)
-        divergences.append(mean_kl(original[first:], engine_logits(engine, row)[first:]))
+        logits = engine_logits(engine, row)
+        divergences.append(mean_kl(original[first:], logits[first:]))
+        whole.append(mean_kl(original, logits) if first else divergences[-1])
     chat, prose = np.mean(divergences[::2]), np.mean(divergences[1::2])
     print(f"{model} q8, mean KL from transformers: chat {chat:.4f}, prose {prose:.4f}")
     assert max(chat, prose) <= limit
     assert np.mean(divergences) <= 0.01
+    assert np.mean(whole) <= PROFILES["q8"].max_kl
