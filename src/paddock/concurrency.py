@@ -1,13 +1,31 @@
-"""Runs several calls as one, counts what is in progress, and turns stop signals into events."""
+"""Runs and calls off several calls as one, counts what is in progress, and hears stop signals."""
 
 import asyncio
 import signal
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakSet
 
 Result = TypeVar("Result")
+
+# `Task.cancelling` cannot stand in for this, since it also counts a timeout that is expiring.
+_cancelled: WeakSet[asyncio.Future[Any]] = WeakSet()
+
+
+def cancel_once(task: asyncio.Future[Any]) -> None:
+    """A second cancellation would cut the task's clean-up short."""
+    if task not in _cancelled:
+        _cancelled.add(task)
+        task.cancel()
+
+
+async def call_off(*tasks: asyncio.Future[Any]) -> None:
+    """Cancel the tasks and wait for their end, whatever it is. Several callers may, at once."""
+    for task in tasks:
+        cancel_once(task)
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def together(*calls: Awaitable[Result]) -> list[Result]:
@@ -16,9 +34,7 @@ async def together(*calls: Awaitable[Result]) -> list[Result]:
     try:
         return await asyncio.gather(*tasks)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await call_off(*tasks)
 
 
 class Activity:

@@ -12,7 +12,7 @@ from typing import Protocol, Self
 from sqlalchemy.orm import Session
 
 from paddock.backends.protocol import Backend, result_of
-from paddock.concurrency import Activity
+from paddock.concurrency import Activity, call_off
 from paddock.db.database import Database
 from paddock.db.submissions import add_log, find
 from paddock.db.tables import Results
@@ -175,9 +175,7 @@ class Judges:
         return id
 
     async def close(self) -> None:
-        for task in self._checking.values():
-            task.cancel()
-        await asyncio.gather(*self._checking.values(), return_exceptions=True)
+        await call_off(*self._checking.values())
 
     async def _wait(self, deployment: Deployment, duty: Duty, waiter: Waiter) -> JudgeCheck:
         key = deployment.name, duty

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from paddock.concurrency import together
+from paddock.concurrency import call_off, together
 from paddock.db.database import Database
 from paddock.db.tables import Results, SubmissionRow
 from paddock.errors import ConflictError, PaddockError
@@ -85,9 +85,7 @@ class _Bench:
                     latency = await measuring
                     return latency.model_copy(update={"disturbed": disturbance.done()})
             finally:
-                disturbance.cancel()
-                measuring.cancel()
-                await asyncio.gather(measuring, return_exceptions=True)
+                await call_off(disturbance, measuring)
                 self._spare.last_used = 0.0  # so that it is the first to go for a live model
         raise AssertionError
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from itertools import count
 
-from paddock.concurrency import Activity
+from paddock.concurrency import Activity, cancel_once
 from paddock.errors import OutOfMemoryError, UnavailableError
 from paddock.fleet.memory import MemoryBudget
 from paddock.replica.client import ReplicaLostError
@@ -177,7 +177,7 @@ class LoadedModel:
         """What is loaded stays so."""
         self._closed = True
         if self._loading is not None:
-            self._loading.cancel()
+            cancel_once(self._loading)
             await asyncio.wait([self._loading])
 
     async def close(self) -> None:

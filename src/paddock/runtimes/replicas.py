@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
-from paddock.concurrency import Activity
+from paddock.concurrency import Activity, call_off
 from paddock.errors import UnavailableError
 from paddock.replica.client import ReplicaClient
 from paddock.spec.cluster import ModelReplicas, ReplicaReport
@@ -137,9 +137,7 @@ class ReplicaSet(ABC):
         self._changed.set()
         for replica in list(self.members):
             self.remove(replica)
-        for watcher in self._watchers.values():
-            watcher.cancel()
-        await asyncio.gather(*self._watchers.values(), return_exceptions=True)
+        await call_off(*self._watchers.values())
 
     @abstractmethod
     def _describe(self) -> tuple[int, list[ReplicaReport]]:

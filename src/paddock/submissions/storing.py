@@ -9,6 +9,7 @@ from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from paddock.artifacts.home import Home
+from paddock.concurrency import call_off
 from paddock.db.database import Database
 from paddock.db.submissions import HUB_TOKEN, add_log, find, secret, stages_of
 from paddock.db.tables import SecretRow, StoredRow, SubmissionRow
@@ -131,8 +132,7 @@ class Storer:
                         return event.memory_bytes
                 return job.result()
             finally:
-                job.cancel()
-                await asyncio.gather(job, return_exceptions=True)
+                await call_off(job)
 
     async def _send(self, stages: StageLog, folder: str) -> str:
         """Workers on other machines get a folder of the server's as they get an upload."""

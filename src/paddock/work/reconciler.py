@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from sqlalchemy.orm import Session
 
+from paddock.concurrency import call_off, cancel_once
 from paddock.db.database import Changes, Database
 from paddock.db.leases import Leases, NotHeldError
 from paddock.errors import PaddockError
@@ -116,8 +117,8 @@ class _Crew:
         """Start what there is room for, in order, and call off what is no longer wanted."""
         self._tasks = {name: task for name, task in self._tasks.items() if not task.done()}
         for name, task in self._tasks.items():
-            if name not in wanted and not task.cancelling():
-                task.cancel()
+            if name not in wanted:
+                cancel_once(task)
         for name, work in wanted.items():
             if name not in self._tasks and len(self._tasks) < self._size:
                 self._tasks[name] = asyncio.create_task(_survive(name, work))
@@ -126,8 +127,7 @@ class _Crew:
     async def dismiss(self) -> None:
         """For good."""
         self._size = 0
-        self.assign({})
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        await call_off(*self._tasks.values())
 
 
 async def _survive(name: str, work: Work) -> None:

@@ -21,8 +21,10 @@ from paddock.artifacts.folder_store import FolderStore
 from paddock.artifacts.index import Index
 from paddock.artifacts.manifest import WEIGHTS_FILE
 from paddock.backends.protocol import result_of
+from paddock.concurrency import call_off
 from paddock.errors import DamagedObjectError, OutOfMemoryError, PaddockError, UnavailableError
 from paddock.replica.client import ReplicaClient
+from paddock.runtimes.local.job import start_child
 from paddock.runtimes.local.replicas import Backoff, ReplicaProcess
 from paddock.runtimes.local.runtime import LocalRuntime
 from paddock.spec.deployment import EngineOptions, ReplicaSpec
@@ -241,10 +243,22 @@ async def test_restarts_back_off_until_one_works(runtime, tiny_artifact, tmp_pat
     assert model.replicas.restarts == 1
 
 
-async def test_closing_during_a_restart_leaves_nothing(runtime, tiny_artifact):
+async def test_closing_twice_during_a_restart_leaves_nothing(runtime, tiny_artifact):
+    tasks = asyncio.all_tasks()
     model = await loaded_on(runtime, spec_of(tiny_artifact))
     (first,) = children("replica")
     first.kill()
     await until(lambda: set(children("replica")) - {first})
     await asyncio.gather(model.close(), runtime.close())
     assert children() == []
+    assert asyncio.all_tasks() == tasks  # a killed child is often gone by now, awaited or not
+
+
+async def test_a_stop_that_is_cancelled_kills_the_child_and_sees_it_end():
+    child = await start_child(OBEY.function)
+    psutil.Process(child.pid).suspend()
+    stopping = asyncio.create_task(child.stop())
+    await asyncio.sleep(0)
+    await call_off(stopping)
+    assert stopping.cancelled()
+    assert not psutil.pid_exists(child.pid)

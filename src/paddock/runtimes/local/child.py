@@ -96,7 +96,7 @@ class Child:
         finally:
             if not self._life.done():
                 self._kill_group()
-        await self.wait()
+            await self.wait()  # when cancelled too: its memory is free only once it has ended
 
     async def _follow(self) -> int:
         assert self._process.stdout is not None
