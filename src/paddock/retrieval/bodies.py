@@ -22,7 +22,7 @@ class _RetrievalBody(Fields):
     synonyms = {"input_type": "prompt_name"}
 
     model: str | None = Field(default=None, max_length=1024)
-    user: Any = Field(default=None, description="It fixes the request's side in a canary")
+    user: Any = Field(default=None, description="It fixes the side in a reranker's canary")
     prompt_name: str | None = Field(
         default=None, max_length=200, description="One of the model's prompts, such as `query`"
     )
