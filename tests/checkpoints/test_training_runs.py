@@ -7,7 +7,12 @@ import pytest
 from paddock.checkpoints.convert import as_safetensors
 from paddock.checkpoints.download import fetch
 from paddock.errors import CheckpointError
-from paddock.spec.model_folders import files_to_serve
+from paddock.settings import Settings
+from paddock.spec.keys import OPERATOR
+from paddock.spec.model_folders import TOOL_TEMPLATE_FILE, files_to_serve
+from paddock.spec.submission import Submission
+from paddock.submissions.reuse import fingerprint
+from tests.support.backends import save_as_pickles
 
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
@@ -58,3 +63,30 @@ def test_a_run_with_no_tokenizer_is_told_where_to_put_one(checkpoint, read):
     (checkpoint.parent / "tokenizer.json").unlink()
     with pytest.raises(CheckpointError, match=r"save_pretrained\('.*/sft'\)"):
         read(checkpoint)
+
+
+@pytest.mark.parametrize("other", ["adapter_model.safetensors", "value_head.safetensors"])
+def test_pickled_weights_are_sent_unless_the_same_are_there_as_safetensors(
+    tiny_checkpoint, tmp_path, other
+):
+    folder = save_as_pickles(shutil.copytree(tiny_checkpoint, tmp_path / "model"), shards=2)
+    pickles = {path.name for path in folder.glob("pytorch_model*")}
+    for name in (other, "pytorch_model_fsdp.bin"):
+        (folder / name).touch()
+    assert {name for name in files_to_serve(folder) if "pytorch" in name} == pickles
+    shutil.copy(tiny_checkpoint / "model.safetensors", folder)
+    assert not [name for name in files_to_serve(folder) if "pytorch" in name]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["model.safetensors", "1_Pooling/config.json", TOOL_TEMPLATE_FILE],
+)
+def test_a_folder_in_which_a_file_changed_is_no_longer_the_same_submission(tmp_path, name):
+    (tmp_path / "modules.json").touch()
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    settings, submission, marks = Settings(), Submission(model_repo=str(tmp_path)), set()
+    for text in ("first", "the second"):
+        path.write_text(text)
+        marks.add(fingerprint(settings, submission, None, OPERATOR))
+    assert len(marks) == 2

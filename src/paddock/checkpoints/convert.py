@@ -16,9 +16,9 @@ from paddock.checkpoints.layout import AdapterSource, Source, model_config
 from paddock.checkpoints.reader import Checkpoint
 from paddock.checkpoints.rewrite import needs_rewriting, rewrite
 from paddock.errors import ArtifactError, CheckpointError
-from paddock.spec.model_folders import flat_name, module_files, tokenizer_of_run
+from paddock.spec.model_folders import flat_name, module_files, text_elsewhere, tokenizer_of_run
 from paddock.spec.progress import ReportProgress
-from paddock.text.files import TEXT_FILES, TextFiles, read_text
+from paddock.text.files import TEMPLATE_FILES, TEXT_FILES, TextFiles, read_text
 from paddock.text.tokenizer import Tokenizer
 
 
@@ -29,7 +29,7 @@ def as_safetensors(source: Source, beside: Path, progress: ReportProgress) -> It
     An adapter is merged into its base.
     """
     with ExitStack() as stack:
-        folder, borrowed = source.folder, tokenizer_of_run(source.folder)
+        folder, borrowed = source.folder, text_elsewhere(source.folder)
         if need := conversion_needed(source.name, layout.list_folder(folder) | borrowed.keys()):
             host.require_torch(need)
         if isinstance(source, AdapterSource):
@@ -111,11 +111,12 @@ def _bring_weights(source: Source, folder: Path, progress: ReportProgress) -> No
 
 
 def _copy_text(source: Path, folder: Path, names: Sequence[str]) -> None:
-    found = {name: source / name for name in TEXT_FILES} | tokenizer_of_run(source)
+    found = {name: source / name for name in TEXT_FILES} | text_elsewhere(source)
     paths = {name: found[name] for name in names if found[name].is_file()}
     settings = paths.get("tokenizer_config.json")
-    if settings and "chat_template" in layout.read_object(settings):
-        (folder / "chat_template.jinja").unlink(missing_ok=True)  # the base's, which would win
+    if TEMPLATE_FILES[0] in paths or (settings and "chat_template" in layout.read_object(settings)):
+        for name in TEMPLATE_FILES:
+            (folder / name).unlink(missing_ok=True)  # the base's, which would win
     for name, path in paths.items():
         (folder / name).write_bytes(read_text(path).encode())
 

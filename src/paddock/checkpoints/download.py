@@ -30,12 +30,13 @@ from paddock.errors import CheckpointError, DownloadError
 from paddock.spec.deployment import BackendChoice
 from paddock.spec.model_folders import (
     MODULES_FILE,
+    TOOL_TEMPLATE_FILE,
     check_servable,
     local_folder,
     module_files,
     module_names,
     read_chunks,
-    tokenizer_of_run,
+    text_elsewhere,
     unreadable,
 )
 from paddock.spec.progress import ByteCounter, Progress, ReportProgress, unreported
@@ -185,7 +186,7 @@ def _needed_files(
 ) -> list[str]:
     """`folder` holds the configs and any index. Weights come last, so with them all is there."""
     weights = layout.find_weights(model, names)
-    small = {*TEXT_FILES, *module_names(names)}
+    small = {*TEXT_FILES, TOOL_TEMPLATE_FILE, *module_names(names)}
     if adapter := layout.find_adapter(names):
         if MODULES_FILE in names:
             raise CheckpointError(
@@ -216,7 +217,7 @@ def _needed_files(
 
 def _present_files(model: str, folder: Path, backend: BackendChoice) -> dict[str, Path]:
     check_servable(folder)
-    elsewhere = tokenizer_of_run(folder) | module_files(folder)
+    elsewhere = text_elsewhere(folder) | module_files(folder)
     names = _needed_files(model, folder, layout.list_folder(folder) | elsewhere.keys(), backend)
     paths = {name: elsewhere.get(name, folder / name) for name in names}
     for path in paths.values():

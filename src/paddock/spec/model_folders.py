@@ -3,8 +3,8 @@
 A Trainer leaves a run's folder, with a `checkpoint-N` folder in it for each save. An upload is a
 plain tar archive of the files that serving needs.
 
-sentence-transformers keeps each module in a subfolder. Uploads and artifacts have none, so there
-`1_Pooling/config.json` is named `1_Pooling--config.json`.
+sentence-transformers keeps each module in a subfolder, as transformers does a second chat template.
+Uploads and artifacts have none, so there `1_Pooling/config.json` is named `1_Pooling--config.json`.
 """
 
 import os
@@ -24,11 +24,15 @@ _WITH_TOKENIZER = ("special_tokens_map.json", "chat_template.jinja", "chat_templ
 MAX_FILES = 2048
 FILE_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _KINDS = (".json", ".safetensors", ".jinja", ".txt", ".model", ".bin")
-_TRAINING_STATE = ("optimizer", "scheduler", "training_args", "trainer_state", "rng_state")
+_TRAINING_STATE = (
+    *("optimizer", "scheduler", "training_args", "trainer_state", "rng_state"),
+    "pytorch_model_fsdp",
+)
 _CHUNK_BYTES = 1 << 20
 _END = bytes(2 * tarfile.BLOCKSIZE)
 
 HEAD_CARD_FILE = "paddock-head.json"
+TOOL_TEMPLATE_FILE = "additional_chat_templates/tool_use.jinja"
 MODULES_FILE = "modules.json"
 MODEL_SETTINGS_FILE = "config_sentence_transformers.json"
 TRANSFORMER_SETTINGS_FILE = re.compile(r"sentence_[a-z-]{1,20}_config\.json")
@@ -69,6 +73,21 @@ def tokenizer_of_run(folder: Path) -> dict[str, Path]:
         for name in (*_TOKENIZER, *_WITH_TOKENIZER)
         if _holds(folder.parent, name) and not _holds(folder, name)
     }
+
+
+def text_elsewhere(folder: Path) -> dict[str, Path]:
+    """By flat name, the tokenizer's files and templates that are not directly in the folder."""
+    found = tokenizer_of_run(folder)
+    places = (folder, folder.resolve().parent) if "chat_template.jinja" in found else (folder,)
+    if place := next((each for each in places if _holds(each, TOOL_TEMPLATE_FILE)), None):
+        found[flat_name(TOOL_TEMPLATE_FILE)] = place / TOOL_TEMPLATE_FILE
+    return found
+
+
+def files_elsewhere(folder: Path) -> dict[str, Path]:
+    """By flat name, all of a model's files that may not be directly in its folder."""
+    modules = {flat_name(name): path for name, path in module_files(folder).items()}
+    return text_elsewhere(folder) | modules
 
 
 def checkpoints_of(run: Path) -> list[Path]:
@@ -150,7 +169,7 @@ def files_to_serve(folder: Path) -> dict[str, Path]:
         ]
     except OSError as error:
         raise unreadable(folder, error) from error
-    has_safetensors = any(path.suffix == ".safetensors" for path in files)
+    has_safetensors = any(path.name.startswith("model.safetensors") for path in files)
     unwanted = (*_TRAINING_STATE, *(["pytorch_model"] if has_safetensors else []))
     files = [path for path in files if not path.name.startswith(unwanted)]
     check_servable(folder)
@@ -160,8 +179,7 @@ def files_to_serve(folder: Path) -> dict[str, Path]:
         raise CheckpointError(
             f"{folder} has no config.json. Name the folder that `save_pretrained()` wrote."
         )
-    modules = {flat_name(name): path for name, path in module_files(folder).items()}
-    return {path.name: path for path in files} | tokenizer_of_run(folder) | modules
+    return {path.name: path for path in files} | files_elsewhere(folder)
 
 
 class Archive:

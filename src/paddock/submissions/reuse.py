@@ -13,7 +13,7 @@ from paddock.errors import ConflictError
 from paddock.quantize.orders import build_options
 from paddock.settings import Settings
 from paddock.spec.keys import Caller
-from paddock.spec.model_folders import local_folder, tokenizer_of_run
+from paddock.spec.model_folders import files_elsewhere, local_folder
 from paddock.spec.submission import DEFAULT_REWARD_MODEL, Submission
 
 REMEMBERED_REQUESTS = 100  # a user's newest submissions, whose idempotency keys are recognized
@@ -78,8 +78,8 @@ def folder_of(submission: Submission) -> Path | None:
 def _listing_of(folder: Path) -> object:
     """It changes when a file does, and takes no time to read."""
     try:
-        paths = [*sorted(folder.iterdir()), *tokenizer_of_run(folder).values()]
-        files = {path.name: path.stat() for path in paths if path.is_file()}
+        paths = {path.name: path for path in sorted(folder.iterdir())} | files_elsewhere(folder)
+        files = {name: path.stat() for name, path in paths.items() if path.is_file()}
     except OSError:  # the download stage says what is wrong
         files = {}
     return str(folder), [(name, each.st_size, each.st_mtime_ns) for name, each in files.items()]

@@ -10,13 +10,15 @@ from pydantic_core import from_json
 
 from paddock import user_files
 from paddock.errors import CheckpointError, PaddockError
+from paddock.spec.model_folders import TOOL_TEMPLATE_FILE, flat_name
 from paddock.spec.sampling import OpenAIDefaults
 
+TEMPLATE_FILES = ("chat_template.jinja", flat_name(TOOL_TEMPLATE_FILE))
 TEXT_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
-    "chat_template.jinja",
+    *TEMPLATE_FILES,
     "chat_template.json",
     "generation_config.json",
     "config.json",
@@ -99,8 +101,11 @@ class TextFiles:
 
     def chat_templates(self) -> dict[str, str]:
         """Template sources by name. A lone template is named `default`."""
+        default, for_tools = (self._read(name, MAX_CONFIG_BYTES) for name in TEMPLATE_FILES)
+        if default and for_tools:
+            return {"default": default, "tool_use": for_tools}
         found = (
-            self._read("chat_template.jinja", MAX_CONFIG_BYTES)
+            default
             or self._tokenizer_config.get("chat_template")
             or self._read_json("chat_template.json").get("chat_template")
             or {}
