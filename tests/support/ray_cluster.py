@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -163,10 +164,19 @@ class Link:
 
 def replica_processes():
     """Ray renames its workers after what they run."""
+    return _descendants("^ray::ServeReplica:paddock-")
+
+
+def client_servers():
+    """The head forks one for each client that joins over ray://."""
+    return set(_descendants("--mode=specific-server"))
+
+
+def _descendants(pattern):
     found = []
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            if "".join(child.cmdline()).startswith("ray::ServeReplica:paddock-"):
+            if re.search(pattern, " ".join(child.cmdline())):
                 found.append(child)
     return found
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
@@ -26,6 +27,7 @@ _FRESH_SECONDS = 0.5
 _PING_SECONDS = 2.0
 _SILENCE_SECONDS = 30.0
 _MISSES = 3  # one is also what an agent that restarts gives
+_JOIN_RETRIES = 3
 _ON_THE_HEAD = {"node:__internal_head__": 0.001}
 _MAX_CALLS = 100_000  # each waiting stage and each relayed request holds one
 _OWN_OBJECT_STORE_BYTES = 200 << 20  # nothing large goes through it
@@ -142,13 +144,7 @@ class RayConnection:
             options = {"include_dashboard": False, "object_store_memory": _OWN_OBJECT_STORE_BYTES}
         try:
             _knock(self._address or "")
-            ray.init(
-                self._address or "local",
-                namespace=NAMESPACE,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                **options,
-            )
+            _init(self._address or "local", options)
         except Exception as error:
             raise ConfigurationError(
                 f"Could not {f'join Ray at {self._address}' if self._address else 'start Ray'}: "
@@ -175,6 +171,20 @@ class RayConnection:
             if agent is not None and ray.is_initialized():  # or `kill` would start a Ray here
                 ray.kill(agent)
         ray.shutdown()
+
+
+def _init(address: str, options: dict[str, Any]) -> None:
+    """Over ray://, the head forks a process for each client, which now and then dies at once."""
+    join = partial(
+        ray.init, address, namespace=NAMESPACE, log_to_driver=False, logging_level=logging.ERROR
+    )
+    for _ in range(_JOIN_RETRIES):
+        try:
+            join(**options)
+            return
+        except ConnectionAbortedError as error:
+            log.warning("Ray's head could not take this client, trying again", cause=_gist(error))
+    join(**options)
 
 
 def _knock(address: str) -> None:

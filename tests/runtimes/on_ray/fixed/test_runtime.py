@@ -14,7 +14,13 @@ from paddock.spec.deployment import Autoscaling, Resources
 from paddock.spec.events import Finished
 from tests.runtimes.contract import LONG, ask, under_its_own_name
 from tests.support.backends import loaded_on
-from tests.support.ray_cluster import ADDRESS, CLIENT_ADDRESS, Link, replica_processes
+from tests.support.ray_cluster import (
+    ADDRESS,
+    CLIENT_ADDRESS,
+    Link,
+    client_servers,
+    replica_processes,
+)
 from tests.support.sample_jobs import OBEY, Instruction
 from tests.support.scripted_backend import QUESTION, until
 
@@ -75,6 +81,20 @@ async def test_over_the_client_port_alone(connect, spec):
             await anext(events)
         await until(lambda: model.latest_status.load.kv_pages_in_use == 0)
         await model.close()
+
+
+@pytest.mark.verify
+async def test_joining_is_tried_again_if_the_heads_process_for_it_dies(connect, caplog):
+    async def kill_the_next():
+        await until(lambda: client_servers() - earlier)
+        for process in client_servers() - earlier:
+            process.kill()
+
+    earlier, killing = client_servers(), asyncio.create_task(kill_the_next())
+    async with connect(CLIENT_ADDRESS) as runtime:
+        assert (await runtime.run_job(OBEY, Instruction(do="", text="hi"), print)).text == "hi"
+    await killing
+    assert "could not take this client" in caplog.text
 
 
 @pytest.mark.verify
